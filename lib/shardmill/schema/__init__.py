@@ -1,0 +1,1 @@
+"""What a pipeline and its features are. Imports neither Spark nor TensorFlow."""

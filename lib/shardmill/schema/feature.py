@@ -1,0 +1,160 @@
+"""One feature: how it is read from the source, and what it means once stored."""
+
+import math
+from typing import Annotated, Any, Literal, get_args
+
+import numpy as np
+import numpy.typing as npt
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from shardmill.schema.model import Model, Several
+
+PlainType = Literal["int64", "float32", "string", "bytes", "bool", "timestamp"]
+RawOnlyType = Literal[
+    "float64", "float16", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8"
+]
+TEXT_TYPES = ("string", "bytes", "json")
+EPOCH_UNITS_PER_SECOND = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
+MAX_RANK = 8
+
+Side = Annotated[
+    Literal["start", "end"] | None,
+    BeforeValidator(lambda side: "end" if side is True else side or None),
+]
+Text = Annotated[str, BeforeValidator(lambda text: str(text) if type(text) is int else text)]
+
+
+class Column(Model):
+    """How a source value is read. `source.types` holds these; a feature adds its meaning."""
+
+    type: Literal[PlainType, RawOnlyType, "json"]
+    shape: tuple[PositiveInt | None, ...] = Field((), max_length=MAX_RANK)
+    from_: str | None = Field(None, alias="from", min_length=1)
+    format: str | None = None
+    missing: Several[Text] = ()
+    optional: bool = False
+    separator: str | None = Field(None, min_length=1)
+    entries: Literal["keys", "values"] | None = None
+    nulls: Literal["reject", "drop", "fill"] = "reject"
+    fill: Any = None
+    pad: Side = None
+    truncate: Side = None
+    max_length: PositiveInt | None = None
+
+    @classmethod
+    def _expand_shorthand(cls, given: Any) -> Any:
+        return {"type": given} if isinstance(given, str) else given
+
+    @property
+    def is_ragged(self) -> bool:
+        return None in self.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of one value, as readers hand it back."""
+        if self.type in TEXT_TYPES:
+            return np.dtype(object)
+        return np.dtype("int64" if self.type in ("bool", "timestamp") else self.type)
+
+    @property
+    def filler(self) -> Any:
+        """What pads a short list, and stands for a null under `nulls: fill`."""
+        if self.fill is not None:
+            return self.fill
+        return "" if self.type in TEXT_TYPES else 0
+
+    @model_validator(mode="after")
+    def _check_list_keys(self) -> "Column":
+        for key in ("separator", "entries", "nulls", "fill", "pad", "truncate", "max_length"):
+            if not self.shape and getattr(self, key) != Column.model_fields[key].default:
+                raise ValueError(f"`{key}` is for lists: add a shape, such as `shape: [null]`")
+        fixed = any(self.shape)
+        if self.pad and not fixed:
+            raise ValueError("`pad` needs a length to pad to, such as `shape: [20]`")
+        if self.max_length and self.shape[0] is not None:
+            raise ValueError("`max_length` is for a shape that starts with null")
+        if self.truncate and not (fixed or self.max_length):
+            raise ValueError("`truncate` needs a length to cut to: a fixed shape or `max_length`")
+        if self.fill is not None:
+            self._check_value("fill", self.fill)
+        return self
+
+    @model_validator(mode="after")
+    def _check_format(self) -> "Column":
+        if self.format is None:
+            return self
+        if self.type == "timestamp":
+            if self.format not in EPOCH_UNITS_PER_SECOND and "%" not in self.format:
+                raise ValueError(
+                    "a timestamp's `format` is a strptime pattern such as '%d/%m/%Y %H:%M', or "
+                    + ", ".join(EPOCH_UNITS_PER_SECOND)
+                )
+        elif self.type != "bytes" or self.format not in ("base64", "hex"):
+            raise ValueError("`format` is for a timestamp, or for bytes as base64 or hex")
+        return self
+
+    def _check_value(self, key: str, value: Any) -> None:
+        if self.type in TEXT_TYPES:
+            fits, hint = isinstance(value, str), ": put it in quotes"
+        elif self.dtype.kind == "f":
+            largest = float(np.finfo(self.dtype).max)
+            fits, hint = isinstance(value, int | float) and not largest < abs(value) < math.inf, ""
+        else:
+            limits = np.iinfo(self.dtype)
+            low, high = (0, 1) if self.type == "bool" else (limits.min, limits.max)
+            fits = isinstance(value, int | float) and low <= value <= high and value == int(value)
+            hint = ": give epoch milliseconds" if self.type == "timestamp" else ""
+        if not fits:
+            raise ValueError(f"`{key}` {value!r} is not a value of type {self.type}{hint}")
+
+
+class Feature(Column):
+    """A value in every record. The keys are those of the pipeline file; `from` is `from_`."""
+
+    type: Literal[PlainType, RawOnlyType]
+    expr: str | None = Field(None, min_length=1)
+    default: Any = None
+    role: Literal["input", "label", "weight"] = "input"
+    encoding: Literal["raw"] | None = None
+    context: bool = False
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is None and not self.is_ragged
+
+    @property
+    def default_array(self) -> npt.NDArray[Any] | None:
+        """The default, spread over the feature's shape."""
+        if self.default is None or self.is_ragged:
+            return None
+        sizes = [size for size in self.shape if size]
+        return np.broadcast_to(np.array(self.default, self.dtype), sizes)
+
+    @model_validator(mode="after")
+    def _check_meaning(self) -> "Feature":
+        if self.expr and self.from_:
+            raise ValueError("give `from` or `expr`, not both")
+        if self.encoding is None and self.type in get_args(RawOnlyType):
+            raise ValueError(
+                f"an Example has no {self.type}: use int64 or float32, or add `encoding: raw`"
+            )
+        if self.encoding and self.type in (*TEXT_TYPES, "bool", "timestamp"):
+            raise ValueError("`encoding: raw` is for numeric types")
+        if self.encoding and None in self.shape[1:]:
+            raise ValueError("with `encoding: raw`, only the first dimension can be null")
+        if self.role == "weight" and (self.type != "float32" or self.shape or self.encoding):
+            raise ValueError("a weight is a float32 scalar")
+        return self
+
+    @model_validator(mode="after")
+    def _check_default(self) -> "Feature":
+        if self.default is None or (self.is_ragged and self.default == []):
+            return self
+        if self.is_ragged:
+            raise ValueError("a list of any length takes no `default`: a missing list is empty")
+        values = np.array(self.default, object)
+        if values.shape not in ((), self.shape):
+            raise ValueError(f"`default` must be one value or have the shape {list(self.shape)}")
+        for value in values.flat:
+            self._check_value("default", value)
+        return self

@@ -1,0 +1,235 @@
+"""The pipeline: everything that a pipeline file says."""
+
+import glob
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, field_validator, model_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from shardmill.errors import PipelineError, suggest
+from shardmill.schema.feature import Column, Feature
+from shardmill.schema.model import Model, explained
+from shardmill.schema.schema import RecordType, Schema
+from shardmill.schema.source import Location, Source, with_environment
+from shardmill.schema.splits import Seed, Splits
+from shardmill.schema.steps import Dedupe, Group, History, Sample
+
+Compression = Literal["none", "gzip", "zlib"]
+MAX_SHARDS = 99_999
+
+
+class Output(Model):
+    """Where the dataset lies, and how its shards are written."""
+
+    path: Location | None = None
+    record: RecordType = "example"
+    compression: Compression = "none"
+    shards: Literal["auto"] | int | dict[str, int] = "auto"
+    seed: Seed = 0
+    writer: Literal["auto", "connector", "native"] = "auto"
+
+    @classmethod
+    def _expand_shorthand(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str | os.PathLike) else given
+
+    @field_validator("shards", mode="before")
+    @classmethod
+    def _check_shards(cls, shards: Any) -> Any:
+        counts = shards.values() if isinstance(shards, dict) else [shards]
+        if shards != "auto" and not all(type(n) is int and 1 <= n <= MAX_SHARDS for n in counts):
+            raise ValueError(f"give auto, a number from 1 to {MAX_SHARDS}, or one for each split")
+        return shards
+
+    def shards_of(self, split: str) -> int | None:
+        """The number of shards asked for; None leaves it to the data's size."""
+        if isinstance(self.shards, dict):
+            return self.shards.get(split)
+        return None if self.shards == "auto" else self.shards
+
+
+class Drift(Model):
+    """How far a day may stray from the days before it. A day past a limit is not published."""
+
+    days: int = Field(7, ge=1, le=366)
+    max_rows_change: NonNegativeFloat | None = None
+    max_missing_change: NonNegativeFloat | None = None
+    max_distance: NonNegativeFloat | None = None
+    ignore: tuple[str, ...] = ()
+
+
+class Pipeline(Model):
+    """A checked, immutable pipeline. Read one with `Pipeline.from_file`, or build it in Python."""
+
+    name: str = "dataset"
+    source: Source = Field(default_factory=Source)
+    where: str | None = None
+    features: dict[str, Feature] = Field(min_length=1)
+    splits: Splits | None = None
+    max_rejected: float = Field(0.001, ge=0, le=1)
+    output: Output = Field(default_factory=Output)
+
+    transform: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
+    dedupe: Dedupe | None = None
+    history: dict[str, History] = {}
+    group: Group | None = None
+    sample: Sample | None = None
+    drift: Drift = Field(default_factory=Drift)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "Pipeline":
+        """Read a pipeline file. Relative paths in it start at the file's folder."""
+        try:
+            keys = YAML(typ="safe").load(Path(path))
+        except OSError as error:
+            raise PipelineError(f"cannot read the pipeline file {path}: {error.strerror}") from None
+        except (YAMLError, RecursionError) as error:
+            raise PipelineError(f"{path} is not valid YAML: {error}") from None
+        if not isinstance(keys, dict):
+            raise PipelineError(f"{path} is not a pipeline file: `shardmill init` writes one")
+        with explained(f"mistakes in {path}"):
+            pipeline = cls.model_validate({"name": Path(path).stem} | keys)
+        return pipeline._anchored(Path(path).absolute().parent)
+
+    @property
+    def split_names(self) -> list[str]:
+        return self.splits.names if self.splits else ["train"]
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether some step needs Spark to see rows together."""
+        return bool(self.transform or self.dedupe or self.history or self.group)
+
+    @property
+    def days_looked_back(self) -> int:
+        return max((history.days for history in self.history.values()), default=0)
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        """The features as stored, with what the steps add and reshape."""
+        features = self.event_features
+        if self.group:
+            whole = (*self.group.by, *self.group.context)
+            features = {
+                name: feature if name in whole else _listed(feature)
+                for name, feature in features.items()
+            }
+        if self.sample and not any(feature.role == "weight" for feature in features.values()):
+            features[self.sample.weight] = Feature(type="float32", default=1, role="weight")
+        return Schema.model_validate({"features": features, "record": self.output.record})
+
+    @property
+    def event_features(self) -> dict[str, Feature]:
+        """The features of one event, before any grouping."""
+        return self.features | {
+            name: _listed(self.column(history.of)).model_copy(update={"role": "input"})
+            for name, history in self.history.items()
+        }
+
+    def column(self, name: str) -> Column:
+        """What a step, the split or `source.day` means by a name."""
+        if name in self.features:
+            return self.features[name]
+        if name in self.source.types:
+            return self.source.types[name]
+        for reader in self.features.values():
+            if reader.from_ == name:
+                return reader
+        hint = suggest(name, [*self.features, *self.source.types])
+        raise ValueError(
+            f"'{name}' is not a feature: add it to `source.types`, as `{name}: string` "
+            f"or with its own type.{hint}"
+        )
+
+    @property
+    def step_columns(self) -> dict[str, str]:
+        """The columns that steps use as keys or for order, each with the key that names it."""
+        steps: dict[str, Dedupe | Group | History | None] = {
+            **{"dedupe": self.dedupe, "group": self.group},
+            **{f"history.{name}": history for name, history in self.history.items()},
+        }
+        return {
+            name: place
+            for place, step in steps.items()
+            if step
+            for name in (*step.by, step.order)
+            if name
+        }
+
+    @model_validator(mode="after")
+    def _check_names(self) -> "Pipeline":
+        for name, place in self.step_columns.items():
+            self._check_scalar(place, name)
+        if self.source.day:
+            self._check_scalar("source.day", self.source.day, "timestamp")
+        if self.splits:
+            types = (
+                ["timestamp"] if self.splits.until else ["string", "bytes", "int64", "timestamp"]
+            )
+            self._check_scalar("splits.by", self.splits.by, *types)
+        for name, history in self.history.items():
+            self._check_scalar(f"history.{name}.order", history.order, "timestamp")
+            if name in self.features:
+                raise ValueError(f"history.{name}: a feature has this name already")
+        stored = self.schema.features
+        _check_known("group.context", self.group.context if self.group else (), stored)
+        _check_known("drift.ignore", self.drift.ignore, stored)
+        if isinstance(self.output.shards, dict):
+            _check_known("output.shards", self.output.shards, self.split_names)
+        if self.sample:
+            _check_known("sample.label", [self.sample.label], self.schema.names("label"))
+            _check_known("sample", ["train"], self.split_names)
+            label = stored[self.sample.label]
+            if label.shape or label.dtype.kind == "O":
+                raise ValueError("sample.label: the label must be one number for each record")
+            if self.sample.weight in self.features and not any(
+                feature.role == "weight" for feature in self.features.values()
+            ):
+                raise ValueError("sample.weight: a feature has this name already")
+        return self
+
+    def _check_scalar(self, place: str, name: str, *types: str) -> None:
+        try:
+            column = self.column(name)
+        except ValueError as error:
+            raise ValueError(f"{place}: {error}") from None
+        if column.shape or (types and column.type not in types):
+            raise ValueError(f"{place}: '{name}' must be a single {' or '.join(types) or 'value'}")
+
+    def _anchored(self, folder: Path) -> "Pipeline":
+        def anchor(path: str, base: str = str(folder)) -> str:
+            # A leading variable may stand for a URI; it is judged once it is set.
+            start = os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111
+            if "://" in start or start.startswith(("/", "${", "file:")):
+                return path
+            return f"{base}/{path}"
+
+        def anchor_source(source: Source) -> Source:
+            return source.replace(
+                path=[anchor(path, glob.escape(str(folder))) for path in source.path],
+                also={name: anchor_source(side) for name, side in source.also.items()},
+            )
+
+        output = self.output.replace(path=self.output.path and anchor(self.output.path))
+        return self.replace(source=anchor_source(self.source), output=output)
+
+    @property
+    def output_path(self) -> str:
+        if self.output.path is None:
+            raise PipelineError("there is nowhere to write: set `output.path` or pass --output")
+        return with_environment(self.output.path)
+
+
+def _listed(column: Column) -> Feature:
+    """The feature that holds a list of this column's values."""
+    keys = column.model_dump(include={"type", "role", "encoding", "from_", "expr", "format"})
+    return Feature.model_validate(keys | {"shape": (None, *column.shape)})
+
+
+def _check_known(place: str, names: Any, known: Any) -> None:
+    for name in names:
+        if name not in known:
+            choices = suggest(name, known) or f" There are: {', '.join(known) or 'none'}."
+            raise ValueError(f"{place}: '{name}' is not among the names that fit here.{choices}")

@@ -1,0 +1,107 @@
+"""The one schema behind Spark, Arrow and TensorFlow."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field, model_validator
+
+from shardmill.errors import PipelineError, suggest
+from shardmill.schema.feature import Column, Feature
+from shardmill.schema.model import Model
+from shardmill.schema.slots import Slot, slots_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+RecordType = Literal["example", "sequence_example"]
+
+_SPARK_TYPES = {
+    **{"string": "string", "bytes": "binary", "uint64": "decimal(20,0)"},
+    **{"float16": "float", "float32": "float", "float64": "double"},
+    **{"int8": "tinyint", "int16": "smallint", "int32": "int", "uint8": "smallint"},
+}
+
+
+class Schema(Model):
+    """The features of a dataset, in order, and the kind of record that holds them."""
+
+    features: dict[str, Feature] = Field(min_length=1)
+    record: RecordType = "example"
+
+    @model_validator(mode="after")
+    def _check_features(self) -> "Schema":
+        if len(weights := self.names("weight")) > 1:
+            raise ValueError(f"only one feature can be the weight, not {' and '.join(weights)}")
+        if weights and not self.names("label"):
+            raise ValueError(f"'{weights[0]}' is a weight, so some feature needs `role: label`")
+        for key, count in Counter(slot.key for slot in self.slots()).items():
+            if count > 1:
+                raise ValueError(f"'{key}' holds the row lengths of a nested feature: rename it")
+        return self
+
+    def names(self, role: str) -> list[str]:
+        """The features with this role: input, label or weight."""
+        return [name for name, feature in self.features.items() if feature.role == role]
+
+    def only(self, *names: str) -> "Schema":
+        """The same schema with just these features."""
+        for name in names:
+            if name not in self.features:
+                raise PipelineError(f"there is no feature '{name}'.{suggest(name, self.features)}")
+        return self.model_copy(update={"features": {name: self.features[name] for name in names}})
+
+    def slots(self, *names: str) -> list[Slot]:
+        """The record keys of the named features, or of all."""
+        in_sequence = self.record == "sequence_example"
+        return [
+            slot
+            for name in names or self.features
+            for slot in slots_of(name, self.features[name], in_sequence)
+        ]
+
+    def arrow_schema(self) -> "pa.Schema":
+        import pyarrow as pa
+
+        return pa.schema((name, arrow_type(feature)) for name, feature in self.features.items())
+
+    def spark_schema(self) -> str:
+        """The columns as DDL, which Spark takes wherever it takes a StructType."""
+        return ", ".join(
+            f"{spark_name(name)} {spark_type(feature)}" for name, feature in self.features.items()
+        )
+
+    def feature_spec(self) -> Any:
+        """The features argument of `tf.io.parse_example`.
+
+        For SequenceExamples, the (context, sequence) pair of `tf.io.parse_sequence_example`.
+        """
+        from shardmill.schema.spec import build_spec
+
+        context, sequence = build_spec(self)
+        return (context, sequence) if self.record == "sequence_example" else context
+
+
+def arrow_value_type(column: Column) -> "pa.DataType":
+    import pyarrow as pa
+
+    if column.dtype.kind != "O":
+        return pa.from_numpy_dtype(column.dtype)
+    return pa.large_binary() if column.type == "bytes" else pa.large_string()
+
+
+def arrow_type(column: Column) -> "pa.DataType":
+    import pyarrow as pa
+
+    nested = arrow_value_type(column)
+    for _ in column.shape:
+        nested = pa.large_list(nested)
+    return nested
+
+
+def spark_type(column: Column) -> str:
+    rank = len(column.shape)
+    return "array<" * rank + _SPARK_TYPES.get(column.type, "bigint") + ">" * rank
+
+
+def spark_name(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"

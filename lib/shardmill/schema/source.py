@@ -1,0 +1,143 @@
+"""Where a pipeline's rows come from."""
+
+import codecs
+import datetime as dt
+import os
+import re
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from shardmill.errors import PipelineError, suggest
+from shardmill.schema.feature import Column, Text
+from shardmill.schema.model import Model, Several
+
+Format = Literal["jsonl", "csv", "tsv", "parquet", "regex", "tfrecord"]
+_DATE = re.compile(r"\{date(?::([^}]*))?\}")
+_SECONDS = {"m": 60, "h": 3600, "d": 86400}
+
+
+def with_date(template: str, date: dt.date | None) -> str:
+    """Fill in `{date}` and `{date:%Y%m%d}`."""
+    if date is None:
+        return template
+    return _DATE.sub(lambda match: date.strftime(match[1] or "%Y-%m-%d"), template)
+
+
+def with_environment(path: str) -> str:
+    """Fill in `${NAME}`."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise PipelineError(f"'{path}' uses the environment variable {match[1]}: set it")
+        return os.environ[match[1]]
+
+    return re.sub(r"\$\{(\w+)\}", value, path)
+
+
+def _refuse_credentials(path: str) -> str:
+    if re.match(r"\w+://[^/@]*:[^/@]*@", path):
+        raise ValueError("a path must not hold credentials: give them through the environment")
+    return path
+
+
+def _duration(given: Any) -> Any:
+    if not isinstance(given, str | int):
+        return given
+    match = re.fullmatch(r"(\d+) ?(m|h|d)(?:inutes?|ours?|ays?)?", str(given))
+    if match is None:
+        raise ValueError("give a duration with its unit, such as 30m, 6h or 2d")
+    return dt.timedelta(seconds=int(match[1]) * _SECONDS[match[2]])
+
+
+Location = Annotated[
+    str,
+    BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
+    AfterValidator(_refuse_credentials),
+]
+Duration = Annotated[dt.timedelta, BeforeValidator(_duration)]
+
+
+class Source(Model):
+    """Files or a Spark table. With neither, it describes a DataFrame given to `write`."""
+
+    path: Several[Location] = ()
+    table: str | None = None
+    partition: dict[str, Text] = {}
+    format: Format | None = None
+    reader: Literal["native", "spark"] = "native"
+    types: dict[str, Column] = {}
+    also: dict[str, "SideInput"] = {}
+
+    encoding: str = "utf-8"
+    columns: tuple[Text, ...] = ()
+    separator: str | None = Field(None, pattern=r"^[\x01-\x09\x0b\x0c\x0e-\x21\x23-\x7e]$")
+    quoting: bool | None = None
+    multiline: bool = True
+    decimal: Literal[".", ","] = "."
+    pattern: str | None = None
+
+    timezone: str = "UTC"
+    day: str | None = None
+    lateness: Duration = dt.timedelta(0)
+    marker: str | None = None
+
+    @classmethod
+    def _expand_shorthand(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str | list | os.PathLike) else given
+
+    @property
+    def has_dated_location(self) -> bool:
+        return any(_DATE.search(text) for text in (*self.path, *self.partition.values()))
+
+    @property
+    def is_dated(self) -> bool:
+        return self.has_dated_location or self.day is not None
+
+    def describe(self, date: dt.date | None) -> str:
+        return with_date(self.table or ", ".join(self.path), date)
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str) -> str:
+        try:
+            return codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError(f"'{encoding}' is not an encoding; try utf-16 or cp1252") from None
+
+    @field_validator("timezone")
+    @classmethod
+    def _check_timezone(cls, zone: str) -> str:
+        try:
+            return ZoneInfo(zone).key
+        except (KeyError, ValueError, OSError):
+            hint = suggest(zone, available_timezones())
+            raise ValueError(f"'{zone}' is not a time zone name.{hint}") from None
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> "Source":
+        if self.path and self.table:
+            raise ValueError("give `path` or `table`, not both")
+        if self.partition and not self.table:
+            raise ValueError("`partition` picks rows of a `table`; for files, put {date} in `path`")
+        if self.format == "regex" and not self.pattern:
+            raise ValueError("`format: regex` needs a `pattern` with named groups")
+        if self.pattern and self.format not in (None, "regex"):
+            raise ValueError("`pattern` is for `format: regex`")
+        if self.lateness and not self.day:
+            raise ValueError("`lateness` needs `day`, the column that gives an event's time")
+        if len(set(self.columns)) < len(self.columns):
+            raise ValueError("`columns` names a column twice")
+        return self
+
+
+class SideInput(Source):
+    """More rows for a `transform`, from the day being built and the days around it."""
+
+    days_before: int = Field(0, ge=0, le=366)
+    days_after: int = Field(0, ge=0, le=366)
+
+    @property
+    def day_offsets(self) -> range:
+        return range(-self.days_before, self.days_after + 1)
