@@ -1,0 +1,1 @@
+"""Arrow in, TFRecord bytes out, and back. Needs neither Spark nor TensorFlow."""

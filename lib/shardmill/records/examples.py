@@ -1,0 +1,167 @@
+"""Serialized Examples and SequenceExamples, ours or anyone's, read as Arrow lists."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.records import scan
+from shardmill.records.arrays import (
+    Spans,
+    any_in,
+    empty,
+    is_present,
+    list_array,
+    number_array,
+    numbers_of,
+    offsets_of,
+)
+from shardmill.records.jit import Flags, Ints
+from shardmill.records.names import name_table
+from shardmill.records.wire import KIND_TAGS
+from shardmill.schema.slots import Kind, lengths_key
+
+_BYTES, _FLOAT, _INT = KIND_TAGS["bytes"], KIND_TAGS["float"], KIND_TAGS["int64"]
+_MOST_OTHER_KEYS = 1 << 14
+
+
+class _Flat(NamedTuple):
+    """One key's values, in groups: one group for each record, or for each step."""
+
+    values: pa.Array
+    counts: Ints
+    steps: Ints | None
+    present: Flags
+    unfit: Flags
+
+
+class Examples:
+    """A batch of records, with the places of the wanted keys found in each."""
+
+    def __init__(self, records: Spans, keys: Iterable[str]) -> None:
+        self._data = records.data
+        self._index = {key: index for index, key in enumerate(dict.fromkeys(keys))}
+        shape = (2 * len(self._index) + 2, records.size)  # The last pair stands for any other key.
+        self._starts, self._ends = (empty(shape[0] * shape[1]).reshape(shape) for _ in range(2))
+        self._starts[:] = self._ends[:] = scan.ABSENT
+        self.damaged = np.zeros(records.size, bool)
+        """The records that are not valid protobuf, as far as they have been read."""
+        others = np.empty((2, _MOST_OTHER_KEYS), np.int64)
+        table = name_table(list(self._index))
+        count = scan.locate_features(
+            *records, *table, self._starts, self._ends, self.damaged, others
+        )
+        self._others = Spans(records.data, others[0, :count], others[1, :count])
+
+    def other_keys(self) -> list[str]:
+        """Some of the keys that were not asked for; none only if there are none."""
+        keys = self._others.gather().to_arrow().unique().to_pylist()
+        return [key.decode(errors="replace") for key in keys]
+
+    def has(self, key: str) -> bool:
+        return self.is_stepped(key) or bool((self._starts[2 * self._index[key]] >= 0).any())
+
+    def is_stepped(self, key: str) -> bool:
+        return bool((self._starts[2 * self._index[key] + 1] >= 0).any())
+
+    def read(self, key: str, inner: tuple[int | None, ...], kind: Kind) -> tuple[pa.Array, Flags]:
+        """A key's values as lists with the `inner` dimensions, and the records that do not fit.
+
+        `kind` decides only where the records disagree about it, or hold no value.
+        """
+        skipped = np.zeros(len(self.damaged), bool)
+        while True:
+            lists, unfit = self._nest(key, inner, kind, skipped)
+            if lists is not None:
+                return lists, skipped
+            skipped |= unfit
+
+    def _nest(
+        self, key: str, inner: tuple[int | None, ...], kind: Kind, skipped: Flags
+    ) -> tuple[pa.Array | None, Flags]:
+        stepped = self.is_stepped(key)
+        items, counts, steps, present, unfit = self._flat(key, kind, stepped, skipped)
+        levels, wrong = [], np.zeros(len(counts), bool)
+        for dimension in reversed(range(1 + stepped, len(inner) + 1)):
+            if size := inner[dimension - 1]:
+                wrong |= counts % size != 0
+                counts = counts // size
+                levels.append(np.arange(counts.sum() + 1) * size)
+                continue
+            lengths = self._flat(lengths_key(key, dimension), "int64", stepped, skipped)
+            if steps is not None and lengths.steps is not None and (steps != lengths.steps).any():
+                return None, np.not_equal(np.diff(steps), np.diff(lengths.steps))
+            unfit |= lengths.unfit
+            sizes = numbers_of(lengths.values)
+            # A size out of range is replaced by one that cannot add up, and cannot overflow.
+            in_range = (sizes >= 0) & (sizes <= len(self._data)) & (sizes.dtype == np.int64)
+            levels.append(
+                offsets_of(np.where(in_range, sizes, len(self._data) + 1).astype(np.int64))
+            )
+            wrong |= np.diff(levels[-1][offsets_of(lengths.counts)]) != counts
+            counts = lengths.counts
+        if steps is not None:
+            if not inner or inner[0]:
+                wrong |= counts != (inner[0] if inner else 1)
+            levels += [offsets_of(counts)] if inner else []
+            wrong, counts = any_in(wrong, steps), np.diff(steps)
+        if (unfit := unfit | wrong).any():
+            return None, unfit
+        for offsets in levels:
+            items = list_array(offsets, items)
+        return list_array(offsets_of(counts), items, present), unfit
+
+    def _flat(self, key: str, kind: Kind, stepped: bool, skipped: Flags) -> _Flat:
+        place = 2 * self._index.get(key, -1)
+        starts = self._starts[place + stepped]
+        ends = np.where(skipped, starts, self._ends[place + stepped])
+        present = (starts >= 0) & ~skipped
+        unfit = (self._starts[place + (not stepped)] >= 0) & (starts < 0) & ~skipped
+        room, steps = int((ends - starts).sum()) + 1, None
+        if stepped:
+            steps, bounds = empty(len(starts) + 1), (empty(room // 2), empty(room // 2))
+            scan.split_steps(self._data, starts, ends, steps, *bounds, self.damaged)
+            starts, ends = (bound[: steps[-1]] for bound in bounds)
+
+        kinds, offsets = empty(len(starts)), empty(len(starts) + 1)
+        first, second = empty(room), empty(room // 2)
+        scan.read_features(self._data, starts, ends, kinds, offsets, first, second)
+        counts = np.diff(offsets)
+        values, other_kind = self._values(kinds, counts, first[: offsets[-1]], second, kind)
+        if steps is None:
+            self.damaged |= kinds == scan.DAMAGED
+            return _Flat(values, counts, None, present & (kinds > 0), unfit | other_kind)
+        self.damaged |= any_in(kinds == scan.DAMAGED, steps)
+        return _Flat(values, counts, steps, present, unfit | any_in(other_kind, steps))
+
+    def _values(
+        self, kinds: Ints, counts: Ints, words: Ints, ends: Ints, kind: Kind
+    ) -> tuple[pa.Array, Flags]:
+        has = {tag: (kinds == tag) & (counts > 0) for tag in KIND_TAGS.values()}
+        found = {tag for tag in has if has[tag].any()} or {KIND_TAGS[kind]}
+        nothing = np.zeros(len(kinds), bool)
+        if found == {_BYTES}:
+            return Spans(self._data, words, ends[: len(words)]).gather().to_arrow(), nothing
+        if _BYTES in found:
+            return number_array(words), has[_FLOAT] | has[_INT] if kind == "bytes" else has[_BYTES]
+        if found == {_INT}:
+            return number_array(words.copy()), nothing
+        floats = words.astype(np.uint32).view(np.float32)
+        if found == {_FLOAT}:
+            return number_array(floats), nothing
+        # Writers that go by Python's types store 1 as an integer and 1.5 as a float.
+        is_int = np.repeat(kinds == _INT, counts)
+        inexact = is_int & ((words > 2**53) | (words < -(2**53)))
+        with np.errstate(invalid="ignore"):
+            both = np.where(is_int, words, floats)
+        return number_array(both), any_in(inexact, offsets_of(counts))
+
+
+def only_values(lists: pa.Array) -> tuple[pa.Array, Flags]:
+    """Each list's one value, null for an empty list; and the lists that hold more."""
+    offsets = numbers_of(lists.offsets)
+    counts = np.diff(offsets) * is_present(lists)
+    if (counts == 1).all():
+        return lists.flatten(), counts > 1
+    return lists.values.take(number_array(offsets[:-1], counts == 1)), counts > 1

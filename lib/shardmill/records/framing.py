@@ -1,0 +1,88 @@
+"""The TFRecord container: a length and its CRC before each record, and the record's CRC after."""
+
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from shardmill.records.arrays import Spans, empty
+from shardmill.records.crc import masked_crc
+from shardmill.records.jit import Bytes, Ints, OutBytes, OutInts, helper, kernel
+from shardmill.records.machine import load_word, put_byte, shift_right, store_word
+
+HEADER, FOOTER = 12, 4
+MAX_RECORD_BYTES = 1 << 30
+_READ_BYTES = 8 << 20
+_DAMAGED = -1
+
+
+class FramingError(ValueError):
+    """A stream is not whole TFRecords. The caller knows which file it was."""
+
+
+def frame(records: Spans) -> None:
+    """Fill the room that `assemble` left around the records: their buffer is then a TFRecord."""
+    _frame(*records)
+
+
+def add_to_checksum(checksum: int, framed: Spans) -> int:
+    """A shard's checksum is the CRC-32 of its records' footers, so it pins content and order."""
+    footers = framed.data[framed.ends[:, None] + np.arange(FOOTER)]
+    return zlib.crc32(footers.tobytes(), checksum)
+
+
+def read_records(stream: BinaryIO) -> Iterator[Spans]:
+    """The records of a stream, a few megabytes at a time, with every CRC checked."""
+    rest, wanted, count = b"", _READ_BYTES, 0
+    while more := stream.read(wanted):
+        data = np.frombuffer(rest + more, np.uint8)
+        starts, ends = (empty(len(data) // (HEADER + FOOTER)) for _ in range(2))
+        found, used, next_size = _scan(data, starts, ends)
+        if found:
+            yield Spans(data, starts[:found], ends[:found])
+        count += found
+        if next_size == _DAMAGED:
+            raise FramingError(f"record {count + 1} is damaged, or this is not a TFRecord file")
+        rest, wanted = data[used:].tobytes(), max(_READ_BYTES, next_size)
+    if rest:
+        raise FramingError(f"it is cut short in record {count + 1}")
+
+
+@helper
+def _put_crc(data: OutBytes, start: int, end: int) -> None:
+    crc = masked_crc(data, start, end)
+    for byte in range(4):
+        put_byte(data, end + byte, crc >> (8 * byte))
+
+
+@helper
+def _crc_holds(data: Bytes, start: int, end: int) -> bool:
+    return shift_right(load_word(data, end - 4), 32) == masked_crc(data, start, end)
+
+
+@kernel
+def _frame(data: OutBytes, starts: Ints, ends: Ints) -> None:
+    for i in range(len(starts)):
+        store_word(data, starts[i] - HEADER, ends[i] - starts[i])
+        _put_crc(data, starts[i] - HEADER, starts[i] - 4)
+        _put_crc(data, starts[i], ends[i])
+
+
+@kernel
+def _scan(data: Bytes, starts: OutInts, ends: OutInts) -> tuple[int, int, int]:
+    """The number of whole records, the bytes they take, and the size of the next one."""
+    at = count = 0
+    while at + HEADER <= len(data):
+        size = load_word(data, at)
+        if not (_crc_holds(data, at, at + 8) and 0 <= size <= MAX_RECORD_BYTES):
+            return count, at, _DAMAGED
+        start, end = at + HEADER, at + HEADER + size
+        if end + FOOTER > len(data):
+            return count, at, size
+        if not _crc_holds(data, start, end):
+            return count, at, _DAMAGED
+        starts[count], ends[count] = start, end
+        count += 1
+        at = end + FOOTER
+    return count, at, 0

@@ -1,0 +1,89 @@
+"""Machine operations for kernels, which NumPy's indexing cannot express or makes slower."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+operation = cast(Callable[[Callable[..., Any]], Callable[..., int]], intrinsic)
+"""Declares a function that takes Numba's types and returns a signature and its LLVM code."""
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, bits: int) -> Any:
+    first = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(first, [at]), ir.IntType(bits).as_pointer())
+
+
+@operation
+def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, size: Any) -> Any:
+    """target[to : to + size] = source[start : start + size], unchecked."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        destination = _address(context, builder, target, values[0], values[1], 8)
+        origin = _address(context, builder, source, values[2], values[3], 8)
+        cgutils.raw_memcpy(builder, destination, origin, values[4], 1)
+
+    return types.void(target, types.int64, source, types.int64, types.int64), build
+
+
+@operation
+def load_word(_: Any, data: Any, at: Any) -> Any:
+    """The eight bytes at `at` as a little-endian int64, unchecked."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, data, values[0], values[1], 64), align=1)
+
+    return types.int64(data, types.int64), build
+
+
+@operation
+def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
+    """Write an int64 as eight little-endian bytes, unchecked."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store(
+            values[2], _address(context, builder, data, values[0], values[1], 64), align=1
+        )
+
+    return types.void(data, types.int64, types.int64), build
+
+
+@operation
+def shift_right(_: Any, word: Any, bits: Any) -> Any:
+    """`word >> bits` that fills with zeros, so that kernels never mix signed and unsigned."""
+    return types.int64(types.int64, types.int64), lambda _, builder, __, v: builder.lshr(*v)
+
+
+@operation
+def byte_at(_: Any, data: Any, at: Any) -> Any:
+    """data[at] as an int64, without the test for a negative index."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        byte = builder.load(_address(context, builder, data, values[0], values[1], 8))
+        return builder.zext(byte, ir.IntType(64))
+
+    return types.int64(data, types.int64), build
+
+
+@operation
+def put_byte(_: Any, data: Any, at: Any, byte: Any) -> Any:
+    """data[at] = byte, without the test for a negative index."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = _address(context, builder, data, values[0], values[1], 8)
+        builder.store(builder.trunc(values[2], ir.IntType(8)), address)
+
+    return types.void(data, types.int64, types.int64), build
+
+
+@operation
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The index of the lowest set bit of a nonzero word."""
+
+    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.Constant(ir.IntType(1), 1))
+
+    return types.int64(types.int64), build
