@@ -1,0 +1,1 @@
+"""Stored datasets: their manifests, publishing and selection. Knows no Spark."""

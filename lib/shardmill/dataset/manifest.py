@@ -1,0 +1,115 @@
+"""The JSON files that describe a dataset. docs/format.md specifies them."""
+
+import datetime as dt
+import json
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+
+from shardmill.dataset.storage import Place
+from shardmill.errors import DatasetError
+from shardmill.schema.evolution import Definition
+from shardmill.schema.pipeline import Compression
+from shardmill.schema.splits import SplitName
+
+FORMAT_VERSION = 1
+FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
+D = TypeVar("D", bound="Document")
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
+
+
+class Document(_Frozen):
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def parse(cls: type[D], content: bytes, place: Place) -> D:
+        version = FORMAT_VERSION
+        try:
+            document = cls.model_validate_json(content)
+            version = document.format_version
+            if version <= FORMAT_VERSION:
+                return document
+        except ValidationError:
+            version = _version_of(content)
+        if version > FORMAT_VERSION:
+            raise DatasetError(
+                f"{place} has format version {version}: upgrade shardmill to read it"
+            )
+        raise DatasetError(f"{place} is damaged: restore it, or delete it and build its day again")
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(by_alias=True).encode()
+
+
+def _version_of(content: bytes) -> int:
+    try:
+        return int(json.loads(content)["format_version"])
+    except (ValueError, KeyError, TypeError):
+        return 0
+
+
+class StoredDefinition(Document):
+    definition: Definition
+
+    def to_json(self) -> bytes:
+        keys = {"format_version": self.format_version, "definition": self.definition.to_dict()}
+        return json.dumps(keys, indent=1, default=str).encode()
+
+
+class ShardEntry(_Frozen):
+    name: FileName
+    rows: NonNegativeInt
+    bytes: NonNegativeInt
+    checksum: int
+
+
+class Accounts(_Frozen):
+    """Where the rows went: read = written + filtered + rejected + what each step removed."""
+
+    read: int = 0
+    written: int = 0
+    filtered: int = 0
+    rejected: int = 0
+    removed: dict[str, int] = {}
+
+    @property
+    def balances(self) -> bool:
+        return self.read == self.written + self.filtered + self.rejected + sum(
+            self.removed.values()
+        )
+
+    def __add__(self, other: "Accounts") -> "Accounts":
+        steps = self.removed | other.removed
+        return Accounts(
+            read=self.read + other.read,
+            written=self.written + other.written,
+            filtered=self.filtered + other.filtered,
+            rejected=self.rejected + other.rejected,
+            removed={s: self.removed.get(s, 0) + other.removed.get(s, 0) for s in steps},
+        )
+
+    def __str__(self) -> str:
+        counts = self.model_dump(exclude={"removed"})
+        counts |= {f"removed by {step}": count for step, count in self.removed.items()}
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+class Manifest(Document):
+    """One build of one day. Writing it is what makes the day visible."""
+
+    name: str
+    day: dt.date | None
+    run: FileName
+    started: dt.datetime
+    published: dt.datetime
+    definition: int
+    fingerprint: str | None
+    """Of the input; None where the input has no identity, as with a DataFrame."""
+    writer: str
+    seed: int
+    compression: Compression
+    rows: Accounts
+    splits: dict[SplitName, list[ShardEntry]]

@@ -1,0 +1,108 @@
+"""Some days and splits of a dataset, pinned to the versions that were current when it opened."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from shardmill.dataset.manifest import Accounts, Manifest
+from shardmill.dataset.run import Run
+from shardmill.dataset.storage import Place
+from shardmill.dataset.store import Day, DayLike, Store, as_day, day_name, is_between
+from shardmill.errors import DatasetError, PipelineError, suggest
+from shardmill.schema.schema import Schema
+
+S = TypeVar("S", bound="Selection")
+
+
+class Shard(NamedTuple):
+    folder: Place
+    name: str
+    day: Day
+    split: str
+    compression: str
+    rows: int
+    bytes: int
+    checksum: int
+
+    @property
+    def place(self) -> Place:
+        return self.folder / self.name
+
+    def damaged(self, problem: str) -> DatasetError:
+        day = day_name(self.day) if self.day else "the dataset"
+        return DatasetError(f"cannot read the shard {self.place}: {problem}. Build {day} again.")
+
+
+@dataclass(frozen=True, repr=False)
+class Selection:
+    store: Store
+    schema: Schema
+    """The newest of the dataset, whichever days are selected."""
+    manifests: tuple[Manifest, ...]
+    splits: tuple[str, ...]
+
+    @classmethod
+    def open(cls: type[S], path: str | os.PathLike[str]) -> S:
+        store = Store(path)
+        manifests = store.current()
+        if not manifests:
+            raise DatasetError(
+                f"there is no dataset at {store.root}: give the folder that `output.path` names, "
+                "after `shardmill ingest` has built it"
+            )
+        definition = store.definition(max(manifest.definition for manifest in manifests))
+        splits = definition.splits.names if definition.splits else ["train"]
+        return cls(store, definition.stored, tuple(manifests), tuple(splits))
+
+    def select(self: S, split: str | None = None, start: DayLike = None, end: DayLike = None) -> S:
+        """Narrow to one split, or to the days from `start` to `end`, both included."""
+        if split is not None and split not in self.splits:
+            hint = suggest(split, self.splits) or f" It has {', '.join(self.splits)}."
+            raise PipelineError(f"{self.store.root} has no split '{split}'.{hint}")
+        first, last = as_day(start), as_day(end)
+        if (first or last) and self.days == [None]:
+            raise PipelineError(f"{self.store.root} is undated, so it cannot be selected by date")
+        manifests = tuple(m for m in self.manifests if is_between(m.day, first, last))
+        if not manifests:
+            raise DatasetError(
+                f"{self.store.root} has no day from {first or 'its start'} to {last or 'its end'}: "
+                f"its days run from {self.days[0]} to {self.days[-1]}"
+            )
+        splits = self.splits if split is None else (split,)
+        return dataclasses.replace(self, manifests=manifests, splits=splits)
+
+    @property
+    def days(self) -> list[Day]:
+        return [manifest.day for manifest in self.manifests]
+
+    @property
+    def accounts(self) -> Accounts:
+        """Where the selected days' rows went, over all splits."""
+        return sum((manifest.rows for manifest in self.manifests), Accounts())
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        """In stored order: by day, then split, then number."""
+        return [
+            Shard(folder, e.name, m.day, split, m.compression, e.rows, e.bytes, e.checksum)
+            for m in self.manifests
+            for split in self.splits
+            for folder in [self.run_of(m).folder / split]
+            for e in m.splits.get(split, ())
+        ]
+
+    def files(self) -> list[str]:
+        """The paths, or URIs, of the shards."""
+        return [str(shard.place) for shard in self.shards]
+
+    def run_of(self, manifest: Manifest) -> Run:
+        return Run(self.store, manifest.day, manifest.run)
+
+    def __len__(self) -> int:
+        return sum(e.rows for m in self.manifests for s in self.splits for e in m.splits.get(s, ()))
+
+    def __repr__(self) -> str:
+        days = f", {self.days[0]} to {self.days[-1]}" if self.days[0] else ""
+        return f"<Dataset {self.store.root}{days}, {'+'.join(self.splits)}: {len(self):,} rows>"

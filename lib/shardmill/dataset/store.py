@@ -1,0 +1,94 @@
+"""The folders of a dataset, and the numbered files in them."""
+
+import datetime as dt
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from shardmill.dataset.manifest import Manifest, StoredDefinition
+from shardmill.dataset.storage import Place
+from shardmill.errors import DatasetError, PipelineError
+from shardmill.schema.evolution import Definition
+
+Day = dt.date | None
+"""None is the one partition of an undated dataset."""
+DayLike = dt.date | str | None
+
+UNDATED = "undated"
+_MANIFEST = re.compile(rf"(\d{{4}}-\d\d-\d\d|{UNDATED})\.(\d{{6}})\.json")
+_DEFINITION = re.compile(r"(\d{6})\.json")
+
+
+def as_day(day: DayLike) -> Day:
+    if isinstance(day, dt.datetime):
+        return day.date()
+    try:
+        return dt.date.fromisoformat(day) if isinstance(day, str) else day
+    except ValueError:
+        raise PipelineError(f"'{day}' is not a date: write it as 2026-01-31") from None
+
+
+def day_name(day: Day) -> str:
+    return day.isoformat() if day else UNDATED
+
+
+def named_day(name: str) -> Day:
+    return None if name == UNDATED else as_day(name)
+
+
+def is_between(day: Day, start: Day, end: Day) -> bool:
+    return day is None or (start or day) <= day <= (end or day)
+
+
+class Store:
+    """Reads what is there now; every call looks again."""
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Place.of(root)
+
+    def manifest_place(self, day: Day, version: int) -> Place:
+        return self.root / f"manifests/{day_name(day)}.{version:06}.json"
+
+    def definition_place(self, number: int) -> Place:
+        return self.root / f"schemas/{number:06}.json"
+
+    def run_place(self, day: Day, run: str) -> Place:
+        return self.root / f"runs/{day_name(day)}/{run}"
+
+    def versions(self) -> dict[Day, list[int]]:
+        """Each day's manifest numbers, rising, by rising day."""
+        versions = defaultdict(list)
+        for name in sorted((self.root / "manifests").entries()):
+            if match := _MANIFEST.fullmatch(name):
+                versions[named_day(match[1])].append(int(match[2]))
+        return dict(versions)
+
+    def manifests(self, versions: Iterable[tuple[Day, int]]) -> list[Manifest]:
+        places = [self.manifest_place(*version) for version in versions]
+        with ThreadPoolExecutor(1 if self.root.is_local else 32) as pool:
+            return list(map(Manifest.parse, pool.map(_read, places), places))
+
+    def current(self, start: Day = None, end: Day = None) -> list[Manifest]:
+        """The newest manifest of each day, both ends included."""
+        return self.manifests(
+            (day, numbers[-1])
+            for day, numbers in self.versions().items()
+            if is_between(day, start, end)
+        )
+
+    def last_definition_number(self) -> int:
+        matches = map(_DEFINITION.fullmatch, (self.root / "schemas").entries())
+        return max((int(match[1]) for match in matches if match), default=0)
+
+    def definition(self, number: int) -> Definition:
+        place = self.definition_place(number)
+        return StoredDefinition.parse(_read(place), place).definition
+
+
+def _read(place: Place) -> bytes:
+    try:
+        return place.read()
+    except FileNotFoundError:
+        raise DatasetError(f"{place} is missing: restore it, or build its days again") from None
