@@ -1,0 +1,5 @@
+import sys
+
+from shardmill.cli import main
+
+sys.exit(main())

@@ -1,0 +1,138 @@
+"""The commands and their arguments."""
+
+import importlib
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="shardmill",
+        description="Turn raw event logs into shuffled TFRecord shards, with one schema for "
+        "Spark and tf.data.",
+        epilog="Exit status: 0 done, 1 failed, 2 wrong call or pipeline file.",
+    )
+    parser.add_argument("--version", action="store_const", dest="run", const=_version)
+    parser.set_defaults(run=lambda _: parser.error("name a command; --help lists them"))
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, module: str, summary: str) -> ArgumentParser:
+        def run(arguments: Namespace) -> Any:
+            return getattr(importlib.import_module(f"shardmill.cli.{module}"), name)(arguments)
+
+        added: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(run=run)
+        return added
+
+    demo = command("demo", "demo", "make a few days of logs, ingest them and read a batch back")
+    demo.add_argument("folder", nargs="?", default="shardmill-demo", help="default: %(default)s")
+    demo.add_argument("--rows", type=count, default=50_000, help="a day; default: %(default)s")
+    _add_spark(demo)
+
+    init = command("init", "init", "print a pipeline file that fits some logs")
+    init.add_argument("logs", nargs="+", help="files, folders or patterns, or a schema.pbtxt")
+    init.add_argument("--format", choices=["jsonl", "csv", "tsv", "parquet", "regex", "tfrecord"])
+    init.add_argument("--pattern", help="for text logs: combined, common or a regular expression")
+    init.add_argument("--encoding", default="utf-8", help="default: %(default)s")
+
+    ingest = command("ingest", "building", "build and publish one day, or an undated dataset")
+    ingest.add_argument("--date", help="the day to build, as 2026-01-31")
+    _add_pipeline(ingest)
+
+    daily = command("daily", "building", "build each day that is missing or whose input changed")
+    _add_days(daily)
+    daily.add_argument("--dry-run", action="store_true", help="only say what would be built")
+    daily.add_argument("--force", action="store_true", help="also build days that are up to date")
+    daily.add_argument("--json", action="store_true", help="print the summary as JSON")
+    _add_pipeline(daily)
+
+    spec = command("spec", "inspecting", "print the feature spec")
+    spec.add_argument("target", metavar="PIPELINE_OR_DATASET")
+    spec.add_argument("--format", choices=["python", "json", "pbtxt"], default="python")
+
+    head = command("head", "inspecting", "print records as JSON Lines, in stored order")
+    _add_dataset(head)
+    _add_amount(head, 10, "records")
+
+    _add_dataset(command("files", "inspecting", "print the path of each current shard"))
+
+    info = command("info", "inspecting", "show days, splits, sizes and where the rows went")
+    _add_dataset(info)
+    info.add_argument("--json", action="store_true")
+
+    rejects = command("rejects", "inspecting", "count rejected rows by reason, with examples")
+    _add_dataset(rejects)
+    _add_amount(rejects, 3, "examples of each reason", "print every row as JSON Lines instead")
+
+    _add_dataset(command("verify", "upkeep", "check every shard's count and checksums"))
+
+    vacuum = command("vacuum", "upkeep", "remove abandoned and superseded runs")
+    vacuum.add_argument("dataset", help="a dataset's folder or URI, or its pipeline file")
+    vacuum.add_argument("--retain", default="7d", help="such as 12h or 30d; default: %(default)s")
+    vacuum.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+
+    report = command("report", "analysing", "write an HTML page of statistics and drift")
+    _add_dataset(report)
+    report.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+
+    vocab = command("vocab", "analysing", "count the train split's values into vocabularies")
+    vocab.add_argument("dataset", help="a dataset's folder or URI, or its pipeline file")
+    vocab.add_argument("features", nargs="*", help="default: every string input")
+    _add_days(vocab)
+    vocab.add_argument("--min-count", type=count, default=1, help="default: %(default)s")
+    vocab.add_argument("--max-size", type=count, default=1_000_000, help="default: %(default)s")
+    _add_spark(vocab)
+    return parser
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError("give it as KEY=VALUE")
+    return key, value
+
+
+def _version(_: Namespace) -> None:
+    from importlib.metadata import version
+
+    print(f"shardmill {version('shardmill')}")
+
+
+def _add_spark(parser: ArgumentParser) -> None:
+    parser.add_argument("--master", help="a Spark master or sc:// URL; default: this machine")
+    parser.add_argument(
+        "--conf", action="append", type=_setting, default=[], metavar="KEY=VALUE", help="for Spark"
+    )
+
+
+def _add_pipeline(parser: ArgumentParser) -> None:
+    parser.add_argument("pipeline", help="a pipeline file")
+    parser.add_argument("--input", action="append", help="read this instead of source.path")
+    parser.add_argument("--output", help="write here instead of output.path")
+    parser.add_argument(
+        "--allow-change", action="store_true", help="accept a changed expr, from or format"
+    )
+    _add_spark(parser)
+
+
+def _add_days(parser: ArgumentParser) -> None:
+    parser.add_argument("--from", dest="start", metavar="DATE", help="the first day")
+    parser.add_argument("--to", dest="end", metavar="DATE", help="the last day, included")
+
+
+def _add_dataset(parser: ArgumentParser) -> None:
+    parser.add_argument("dataset", help="a dataset's folder or URI, or its pipeline file")
+    parser.add_argument("--split", help="only this split")
+    _add_days(parser)
+
+
+def _add_amount(parser: ArgumentParser, default: int, what: str, everything: str = "") -> None:
+    amount = parser.add_mutually_exclusive_group()
+    amount.add_argument("-n", type=count, default=default, help=f"{what}; default: {default}")
+    amount.add_argument("--all", action="store_true", help=everything or f"all {what}")

@@ -1,0 +1,43 @@
+"""What several commands do with their arguments."""
+
+import sys
+from argparse import Namespace
+
+from shardmill.api import Dataset, load
+from shardmill.schema.pipeline import Pipeline
+
+
+def is_pipeline_file(target: str) -> bool:
+    return target.lower().endswith((".yaml", ".yml"))
+
+
+def dataset_path(target: str) -> str:
+    return Pipeline.from_file(target).output_path if is_pipeline_file(target) else target
+
+
+def selected(arguments: Namespace) -> Dataset:
+    dataset = load(dataset_path(arguments.dataset))
+    return dataset.select(arguments.split, arguments.start, arguments.end)
+
+
+def overridden_pipeline(arguments: Namespace) -> Pipeline:
+    pipeline = Pipeline.from_file(arguments.pipeline)
+    if arguments.input:
+        source = pipeline.source.replace(path=arguments.input, table=None, partition={})
+        pipeline = pipeline.replace(source=source)
+    if arguments.output:
+        pipeline = pipeline.replace(output=pipeline.output.replace(path=arguments.output))
+    return pipeline
+
+
+def say(message: str) -> None:
+    """Results go to stdout; this is for everything else."""
+    print(message, file=sys.stderr)
+
+
+def size_of(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

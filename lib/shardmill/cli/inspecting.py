@@ -1,0 +1,110 @@
+"""The commands that show what a dataset holds. None needs Spark or TensorFlow."""
+
+import json
+import math
+import sys
+from argparse import Namespace
+from typing import Any
+
+from shardmill.api import Dataset, load
+from shardmill.cli.common import dataset_path, is_pipeline_file, say, selected, size_of
+from shardmill.dataset.store import Store, as_day, day_name
+from shardmill.schema.pbtxt import pbtxt_source
+from shardmill.schema.pipeline import Pipeline
+from shardmill.schema.schema import Schema
+from shardmill.schema.spec import python_source
+
+
+def spec(arguments: Namespace) -> None:
+    target = arguments.target
+    schema = (Pipeline.from_file(target) if is_pipeline_file(target) else load(target)).schema
+    formats = {"python": python_source, "pbtxt": pbtxt_source}
+    if arguments.format == "json":
+        print(json.dumps(_schema_facts(schema), indent=2))
+    else:
+        print(formats[arguments.format](schema))
+
+
+def head(arguments: Namespace) -> None:
+    from shardmill.dataset.reading import decode_shard
+    from shardmill.records.json_rows import json_rows
+
+    dataset = selected(arguments)
+    left = math.inf if arguments.all else arguments.n
+    for batch in (b for shard in dataset.shards for b in decode_shard(shard, dataset.schema)):
+        rows = json_rows(batch.slice(0, min(left, len(batch))))
+        sys.stdout.writelines(f"{row}\n" for row in rows)
+        if not (left := left - len(rows)):
+            break
+
+
+def files(arguments: Namespace) -> None:
+    sys.stdout.writelines(f"{path}\n" for path in selected(arguments).files())
+
+
+def info(arguments: Namespace) -> None:
+    dataset = selected(arguments)
+    facts = _dataset_facts(dataset)
+    if arguments.json:
+        print(json.dumps(facts, indent=2))
+        return
+    kind = dataset.schema.record.replace("_", " ")
+    print(f"{facts['name']}: {len(dataset):,} {kind}s, {len(dataset.schema.features)} features")
+    print(
+        f"rows: {dataset.accounts}\n\n{'day':12}{'split':12}{'rows':>14}{'shards':>8}{'size':>10}"
+    )
+    for day in facts["days"]:
+        for split, sizes in day["splits"].items():
+            counts = f"{sizes['rows']:>14,}{sizes['shards']:>8,}{size_of(sizes['bytes']):>10}"
+            print(f"{day['day'] or 'undated':12}{split:12}{counts}")
+
+
+def rejects(arguments: Namespace) -> None:
+    from shardmill.dataset.rejects import count_reasons, latest_runs, read_rejects
+
+    path = dataset_path(arguments.dataset)
+    runs = latest_runs(Store(path), as_day(arguments.start), as_day(arguments.end))
+    if not runs:
+        selected(arguments)  # Explains that there is no such dataset or day.
+    for run in runs:
+        if run.failure.exists():
+            say(f"The latest run of {day_name(run.day)} was not published; these are its rejects.")
+    places = [run.rejects for run in runs]
+    if arguments.all:
+        for batch in read_rejects(places):
+            for row in batch.to_pylist():
+                print(json.dumps(row, default=lambda raw: raw.decode(errors="backslashreplace")))
+    else:
+        print("\n".join(map(str, count_reasons(places, arguments.n))) or "No rows were rejected.")
+
+
+def _schema_facts(schema: Schema) -> dict[str, Any]:
+    stored = {"type", "shape", "default", "role", "encoding"}
+    features = {
+        name: feature.model_dump(include=stored)
+        | {"keys": [slot.key for slot in schema.slots(name)]}
+        | {"feature_list": schema.slots(name)[0].stepped}
+        for name, feature in schema.features.items()
+    }
+    return {"record": schema.record, "features": features}
+
+
+def _dataset_facts(dataset: Dataset) -> dict[str, Any]:
+    def sizes(split: str, manifests: Any) -> dict[str, int]:
+        shards = [shard for manifest in manifests for shard in manifest.splits.get(split, ())]
+        rows, size = sum(shard.rows for shard in shards), sum(shard.bytes for shard in shards)
+        return {"rows": rows, "shards": len(shards), "bytes": size}
+
+    shown = {"day", "run", "published", "writer", "compression", "seed", "rows"}
+    return {
+        "name": dataset.manifests[-1].name,
+        "path": str(dataset.store.root),
+        "rows": dataset.accounts.model_dump(),
+        "splits": {split: sizes(split, dataset.manifests) for split in dataset.splits},
+        "days": [
+            manifest.model_dump(mode="json", include=shown)
+            | {"splits": {split: sizes(split, [manifest]) for split in dataset.splits}}
+            for manifest in dataset.manifests
+        ],
+        "schema": _schema_facts(dataset.schema),
+    }

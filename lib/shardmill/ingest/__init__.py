@@ -1,0 +1,1 @@
+"""From logs to published shards. The only package that imports pyspark."""

@@ -1,0 +1,117 @@
+"""Building one day: plan it, run its tasks, and publish the result."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from shardmill.dataset.manifest import Manifest
+from shardmill.dataset.run import Run, new_run_name, now
+from shardmill.dataset.store import Day, Store
+from shardmill.errors import DatasetError, PipelineError
+from shardmill.ingest.closing import close
+from shardmill.ingest.inline import run_inline
+from shardmill.ingest.inputs import Inputs, inputs_of
+from shardmill.ingest.job import Job
+from shardmill.ingest.layout import Layout
+from shardmill.ingest.outlet import Outlet, write_natively
+from shardmill.ingest.preview import estimate_sizes
+from shardmill.ingest.sources.pieces import cut_from, plan_tasks, work_of
+from shardmill.ingest.spark.session import LazySpark
+from shardmill.schema.evolution import Definition
+from shardmill.schema.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_INLINE_BYTES = 128 << 20
+_HEARTBEAT_SECONDS = 60
+
+
+def build_day(
+    pipeline: Pipeline,
+    day: Day,
+    spark: LazySpark,
+    *,
+    frame: "DataFrame | None" = None,
+    allow_change: bool = False,
+) -> Manifest:
+    """Publish the day from `frame`, or else from the pipeline's source; or change nothing."""
+    _check_call(pipeline, day, has_frame=frame is not None)
+    job = Job(pipeline, Run(Store(pipeline.output_path), day, new_run_name()))
+    with _storage_errors(job.run):
+        job.run.check_fit(Definition.of(pipeline), allow_change)
+        inputs = inputs_of(pipeline, day, has_frame=frame is not None)
+        with _alive(job.run):
+            writer = _run_tasks(job, inputs, frame, spark)
+            return close(
+                job,
+                "the DataFrame" if frame is not None else pipeline.source.describe(day),
+                allow_change,
+                writer=writer,
+                fingerprint=inputs.fingerprint if inputs.own else None,
+            )
+
+
+def _check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
+    source = pipeline.source
+    if not (has_frame or source.path or source.table):
+        raise PipelineError("there is nothing to read: set `source.path` or pass --input")
+    if day is None and (source.day or (source.is_dated and not has_frame)):
+        raise PipelineError("this pipeline builds one day at a time: pass --date, as 2026-01-31")
+    if day and source.table and not has_frame and not source.is_dated:
+        raise PipelineError(
+            "a dated run of a table needs `source.partition` or `source.day` to pick the day's rows"
+        )
+
+
+def _run_tasks(job: Job, inputs: Inputs, frame: "DataFrame | None", spark: LazySpark) -> str:
+    """Returns the name of the writer that was used."""
+    pipeline = job.pipeline
+    if pipeline.has_steps or not inputs.own:
+        session = spark.get()
+        from shardmill.ingest.spark.stages import run_rows
+
+        return run_rows(session, job, inputs, frame)
+    tasks, sizes = plan_tasks(inputs.own, pipeline.source), estimate_sizes(job, inputs.own)
+    is_small = sum(map(work_of, inputs.own)) <= _INLINE_BYTES
+    if is_small and pipeline.output.writer != "connector" and not spark.is_given:
+        layout = Layout.plan(pipeline, sizes, shard_per_task=False)
+        run_inline(tasks, Outlet(job, layout, write_natively, cut_from(tasks)))
+        return "native"
+    session = spark.get()
+    from shardmill.ingest.spark.stages import run_files
+
+    return run_files(session, job, tasks, sizes)
+
+
+@contextmanager
+def _alive(run: Run) -> Iterator[None]:
+    """Show that the run is at work, and afterwards remove whatever no reader will need."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(_HEARTBEAT_SECONDS):
+            with suppress(Exception):  # The run's own writes will report a failed store.
+                run.heartbeat.write(now().isoformat().encode())
+
+    run.heartbeat.write(now().isoformat().encode())
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        with suppress(Exception):  # What stays is left to `vacuum`.
+            run.staging.remove()
+            if not run.folder.entries():
+                run.folder.remove()
+
+
+@contextmanager
+def _storage_errors(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DatasetError(f"cannot write to {run.store.root}: {error}") from error

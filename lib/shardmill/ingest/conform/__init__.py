@@ -1,0 +1,1 @@
+"""Raw columns to the declared types and shapes, for every source. Needs no Spark."""

@@ -1,0 +1,101 @@
+"""Anything that tells a time, to epoch milliseconds."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.errors import PipelineError
+from shardmill.ingest.conform import numbers
+from shardmill.ingest.conform.engine import literal, select
+from shardmill.ingest.sources.faults import Report
+from shardmill.records.arrays import as_flags, is_present, number_array, numbers_of
+from shardmill.records.jit import Flags, Ints
+from shardmill.schema.feature import EPOCH_UNITS_PER_SECOND
+from shardmill.schema.source import Source
+
+_FIRST_MS, _LAST_MS = -62_135_596_800_000, 253_402_300_799_999  # The years 1 to 9999.
+_UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+# DuckDB alone would also take "01-02-03", "infinity", and zone names that have several meanings.
+_ISO = r"\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)?)?"
+_RESPELLINGS = [
+    (r"^(\d{4})\.?(\d\d)\.?(\d\d)($|[T ])", r"\1-\2-\3\4"),
+    (r"^([^T ]+)[T ]+(\d\d)(\d\d)(\d\d)", r"\1T\2:\3:\4"),
+    (r"^([^T ]+)[T ]+(\d\d?:\d\d)($|[^:])", r"\1T\2:00\3"),
+    (r"(:\d\d),(\d)", r"\1.\2"),
+    (r"(:\d\d(?:\.\d+)?) *(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?)$", r"\1\2"),
+    (r" *(?:Z|UTC|GMT)$", "Z"),
+]
+
+
+def to_epoch_ms(values: pa.Array, format_: str | None, source: Source, report: Report) -> pa.Array:
+    if pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("ms"))
+    if pa.types.is_timestamp(values.type):
+        times, given = _from_timestamps(values, source.timezone), is_present(values)
+    elif format_ in EPOCH_UNITS_PER_SECOND:
+        times, given = _from_epoch(values.cast(pa.large_string()), format_, source.decimal)
+    else:
+        texts = pc.ascii_trim_whitespace(values.cast(pa.large_string()))
+        times = _from_text(texts, format_, source.timezone)
+        given = numbers_of(pc.binary_length(texts).fill_null(0)) > 0
+    milliseconds = numbers_of(times)
+    valid = is_present(times) & (milliseconds >= _FIRST_MS) & (milliseconds <= _LAST_MS)
+    reason = (
+        f"is not a time in the years 1 to 9999 under `format: {format_}`"
+        if format_
+        else "is not an ISO 8601 time: set `format` to a strptime pattern, epoch_s or epoch_ms"
+    )
+    report(given & ~valid, reason, values)
+    return number_array(milliseconds, valid)
+
+
+def _from_timestamps(values: pa.Array, timezone: str) -> pa.Array:
+    ticks = numbers_of(values.view(pa.int64()))
+    times = number_array(_rescaled(ticks, _UNITS_PER_SECOND[values.type.unit]), is_present(values))
+    if values.type.tz or timezone == "UTC":
+        return times
+    return _instants("v::TIMESTAMPTZ", times.view(pa.timestamp("ms")), timezone)
+
+
+def _from_epoch(texts: pa.Array, format_: str, point: str) -> tuple[pa.Array, Flags]:
+    per_second = EPOCH_UNITS_PER_SECOND[format_]
+    kinds, wholes, reals = numbers.parse_numbers(texts, point)
+    fractional = (kinds == numbers.FRACTION) & (np.abs(reals) < 2.0**62 / 10**6 * per_second)
+    # Rounding to microseconds first undoes the float's error in a time such as 1.001 s.
+    micros = np.round(np.where(fractional, reals, 0) * (10**6 / per_second)).astype(np.int64)
+    times = np.where(fractional, micros // 1000, _rescaled(wholes, per_second))
+    return number_array(times, fractional | (kinds == numbers.WHOLE)), kinds != numbers.EMPTY
+
+
+def _rescaled(ticks: Ints, per_second: int) -> Ints:
+    if per_second == 1:
+        return np.asarray(np.clip(ticks, -(2**53), 2**53) * 1000)
+    return ticks // (per_second // 1000)
+
+
+def _from_text(texts: pa.Array, format_: str | None, timezone: str) -> pa.Array:
+    import duckdb
+
+    if format_:
+        try:
+            return _instants(f"try_strptime(v, {literal(format_)})::TIMESTAMPTZ", texts, timezone)
+        except duckdb.Error as error:
+            problem = str(error).partition("\n")[0]
+            raise PipelineError(
+                f"`format: {format_}` is not a strptime pattern: {problem}"
+            ) from None
+    strict = f"CASE WHEN regexp_full_match(v, '{_ISO}') THEN try_cast(v AS TIMESTAMPTZ) END"
+    times = _instants(strict, texts, timezone)
+    if times.null_count == texts.null_count:
+        return times
+    unread = pc.and_(times.is_null(), texts.is_valid())
+    others = pc.ascii_upper(texts.filter(as_flags(unread)))
+    for pattern, replacement in _RESPELLINGS:
+        others = pc.replace_substring_regex(others, pattern, replacement)
+    return pc.replace_with_mask(times, unread, _instants(strict, others, timezone))
+
+
+def _instants(expression: str, values: pa.Array, timezone: str) -> pa.Array:
+    [micros] = select([f"epoch_us({expression})"], pa.table({"v": values}), timezone)
+    return number_array(numbers_of(micros) // 1000, is_present(micros))

@@ -1,0 +1,22 @@
+"""A small job's tasks, run one after another in this process: sooner done than Spark is up."""
+
+from collections import deque
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.ingest.blocks import BLOCKS, to_blocks
+from shardmill.ingest.intake import Intake
+from shardmill.ingest.outlet import Outlet
+from shardmill.ingest.sources.pieces import Piece
+from shardmill.records.arrays import numbers_of, single_chunk
+
+
+def run_inline(tasks: list[list[Piece]], outlet: Outlet) -> None:
+    rows = (rows for pieces in tasks for rows in Intake(outlet.job).from_pieces(pieces))
+    blocks = pa.Table.from_batches((to_blocks(part, outlet.layout) for part in rows), BLOCKS)
+    blocks = blocks.sort_by("bucket")
+    owners = outlet.layout.tasks_of_buckets[numbers_of(single_chunk(blocks["bucket"]))]
+    _, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+    for first, count in zip(firsts, counts, strict=True):
+        deque(outlet(blocks.slice(first, count).to_batches()), maxlen=0)

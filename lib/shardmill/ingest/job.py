@@ -1,0 +1,56 @@
+"""What every task of one build knows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from shardmill.dataset.run import Run
+from shardmill.dataset.storage import Place
+from shardmill.dataset.store import Day, day_name
+from shardmill.errors import InputError, PipelineError, SetupError
+from shardmill.records.hashing import hash_text
+from shardmill.schema.pipeline import Pipeline
+
+T = TypeVar("T")
+_REFUSALS = {kind.__name__: kind for kind in (InputError, PipelineError)}
+
+
+@dataclass(frozen=True)
+class Job:
+    pipeline: Pipeline
+    run: Run
+
+    @property
+    def day(self) -> Day:
+        return self.run.day
+
+    def seed_for(self, *names: object) -> int:
+        """A seed that depends on the pipeline's, the day and `names`, and on nothing else."""
+        return hash_text(
+            "\0".join(map(str, [day_name(self.day), *names])), self.pipeline.output.seed
+        )
+
+    def guarded(self, output: Iterator[T]) -> Iterator[T]:
+        """Run a task so that bad input stops the job with its own message, and without retries."""
+        if not self.run.heartbeat.exists():
+            raise SetupError(
+                f"a task cannot see {self.run.store.root}: `output.path` must be storage that the "
+                "driver and all executors share, and have credentials for"
+            )
+        if self._refusal.exists():
+            return
+        try:
+            yield from output
+        except (InputError, PipelineError) as error:
+            kind = next(name for name, kind in _REFUSALS.items() if isinstance(error, kind))
+            self._refusal.write(f"{kind}\n{error}".encode(errors="replace"))
+
+    def raise_refusal(self) -> None:
+        """On the driver, raise what `guarded` caught in a task."""
+        if self._refusal.exists():
+            kind, _, message = self._refusal.read().decode().partition("\n")
+            raise _REFUSALS[kind](message)
+
+    @property
+    def _refusal(self) -> Place:
+        return self.run.staging / "refusal"

@@ -1,0 +1,91 @@
+"""Counts and rejected rows. They cross the shuffle as rows do, so a retry never counts twice."""
+
+import tempfile
+from collections.abc import Iterable, Mapping
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from shardmill.dataset.manifest import Accounts
+from shardmill.dataset.rejects import REJECTS
+from shardmill.dataset.storage import Place
+from shardmill.ingest.rows import Rows
+from shardmill.ingest.sources.batch import Batch
+from shardmill.records.arrays import numbers_of, single_chunk
+
+_TALLY = -1
+_LINE_BITS = 40
+_ROW_GROUP_BYTES = 16 << 20
+
+
+class Tally(BaseModel):
+    """What some tasks saw."""
+
+    rows: Accounts = Accounts()
+    found: set[str] = set()
+    """The source columns that some row has."""
+    nearby: set[str] = set()
+    """Other columns, to suggest for one that no row has."""
+    extents: dict[int, int] = {}
+    """The number of lines in each piece that its file goes on after."""
+
+    def entry(self) -> Rows:
+        return Rows.for_ledger(_TALLY, self.model_dump_json().encode())
+
+    def add(self, other: "Tally") -> None:
+        self.rows += other.rows
+        self.found |= other.found
+        self.nearby |= other.nearby
+        self.extents |= other.extents
+
+
+def rejects_entry(batch: Batch, origin: str, piece: int) -> Rows:
+    faults = batch.faults.table()
+    rows = numbers_of(single_chunk(faults["row"]))
+    place = [pa.repeat(origin, len(rows)), pa.array(batch.numbers[rows])]
+    columns = [*place, *faults.select(["feature", "reason", "value"]).columns, batch.raw(rows)]
+    table = pa.table(columns, names=REJECTS.names).cast(REJECTS).combine_chunks()
+    order = piece << _LINE_BITS | int(batch.numbers[0])
+    return Rows.for_ledger(order, table.to_batches()[0].serialize().to_pybytes())
+
+
+def settle(entries: Iterable[Rows], rejects: Place, cut_from: Mapping[int, int]) -> Tally:
+    """Add up the tallies, and write the rejects in the order of the input.
+
+    `cut_from` gives, for each piece that does not start its file, the piece that does.
+    """
+    total, spooled = Tally(), []
+    with tempfile.TemporaryFile() as spool:
+        for rows in entries:
+            for index, order in enumerate(rows.keys.tolist()):
+                content = rows.cells.bytes_at(index)
+                if order == _TALLY:
+                    total.add(Tally.model_validate_json(content))
+                else:
+                    spooled.append((order, spool.tell(), spool.write(content)))
+        if spooled:
+            lines = np.zeros(max([*cut_from, *total.extents], default=0) + 2, np.int64)
+            lines[[piece + 1 for piece in total.extents]] = list(total.extents.values())
+            lines = lines.cumsum()
+            above = {piece: lines[piece] - lines[first] for piece, first in cut_from.items()}
+            _write_rejects(spool, sorted(spooled), above, rejects)
+    return total
+
+
+def _write_rejects(
+    spool: IO[bytes], spooled: list[tuple[int, int, int]], above: Mapping[int, int], place: Place
+) -> None:
+    with place.create() as stream, pq.ParquetWriter(stream, REJECTS, compression="zstd") as writer:
+        group, size = [], 0
+        for index, (order, offset, length) in enumerate(spooled, 1):
+            spool.seek(offset)
+            batch = pa.ipc.read_record_batch(pa.py_buffer(spool.read(length)), REJECTS)
+            lines = numbers_of(batch["line"]) + above.get(order >> _LINE_BITS, 0)
+            group.append(batch.set_column(1, REJECTS.field("line"), pa.array(lines)))
+            size += length
+            if size > _ROW_GROUP_BYTES or index == len(spooled):
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0

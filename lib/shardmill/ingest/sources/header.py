@@ -1,0 +1,95 @@
+"""Finding the header, and the separator, of a CSV or TSV file."""
+
+import csv
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from shardmill.errors import InputError
+from shardmill.ingest.sources.batch import fold
+from shardmill.ingest.sources.lines import NOT_UTF8, Lines
+from shardmill.schema.source import Source
+
+SEARCHED_LINES = 50
+_SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
+_LONGEST_SEARCHED = 1 << 20
+
+
+class Header(NamedTuple):
+    names: list[str]
+    separator: str
+    quoting: bool
+    padded: bool
+    """Whether spaces follow each separator."""
+    text: bytes
+    """The header's own line, which files that were joined repeat."""
+    lines: int
+    """How many lines come before the data."""
+
+
+def find_header(
+    head: Lines, source: Source, format_: str, wanted: Collection[str], where: str
+) -> Header:
+    """The first line that names most of the `wanted` columns; lines above it are a title."""
+    texts = [
+        head.spans.bytes_at(line)[:_LONGEST_SEARCHED].decode(errors="replace")
+        for line in range(min(SEARCHED_LINES, head.spans.size))
+    ]
+    separators = source.separator or _SEPARATORS[format_]
+    rows = {separator: [cells_of(text, separator) for text in texts] for separator in separators}
+    folded = {fold(name) for name in source.columns or wanted}
+    if source.columns:
+        widths = {s: Counter(map(len, rows[s]))[len(source.columns)] for s in separators}
+        separator = max(separators, key=widths.__getitem__)
+        named = (i for i, row in enumerate(rows[separator]) if set(map(fold, row)) >= folded)
+        line = next(named, -1)
+    else:
+        candidates = [(s, line) for line in range(len(texts)) for s in separators]
+        separator, line = max(candidates, key=lambda c: _likeness(rows[c[0]][c[1]], folded))
+        if not _likeness(rows[separator][line], folded)[0]:
+            raise _no_header(head, texts, wanted, where)
+    if line < 0:
+        first = next((text for text in texts if text.strip()), "")
+        quoting = _is_quoted(first, separator, format_, source)
+        return Header(list(source.columns), separator, quoting, False, b"", 0)
+
+    text, names = texts[line], rows[separator][line]
+    if head.not_utf8[line]:
+        raise InputError(f"{where}, line {line + 1}: {NOT_UTF8}")
+    if len(names) > 2 and any(sum(map(bool, row)) >= len(names) for row in rows[separator][:line]):
+        raise InputError(f"{where} has full rows above its header on line {line + 1}: remove them")
+    padded = len(names) > 1 and text.count(f"{separator} ") >= len(names) - 1
+    quoting = _is_quoted(text, separator, format_, source)
+    own_line = head.spans.bytes_at(line)
+    return Header(list(source.columns) or names, separator, quoting, padded, own_line, line + 1)
+
+
+def cells_of(text: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=separator != " "), [])
+    except csv.Error:
+        cells = text.split(separator)
+    return [cell.strip() for cell in cells]
+
+
+def _likeness(cells: list[str], folded: set[str]) -> tuple[int, int]:
+    matches = len(folded.intersection(map(fold, cells)))
+    return matches, sum(map(bool, cells)) if matches else 0
+
+
+def _is_quoted(text: str, separator: str, format_: str, source: Source) -> bool:
+    if source.quoting is not None:
+        return source.quoting
+    cells = [cell for cell in text.split(separator) if cell]
+    all_quoted = bool(cells) and all(len(c) > 1 and c[0] == c[-1] == '"' for c in cells)
+    return format_ == "csv" or separator != "\t" or all_quoted
+
+
+def _no_header(head: Lines, texts: list[str], wanted: Collection[str], where: str) -> InputError:
+    first = next((text for text in texts if text.strip()), "")[:200]
+    encoding = " It is not UTF-8: set `source.encoding`." if head.not_utf8[:1].any() else ""
+    return InputError(
+        f"{where} has no header with any of the columns {', '.join(list(wanted)[:8])}; it starts "
+        f"with {first!r}.{encoding} If it has no header, list its columns in `source.columns`; "
+        "if its separator is none of , ; | and tab, set `source.separator`."
+    )

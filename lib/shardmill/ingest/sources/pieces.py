@@ -1,0 +1,64 @@
+"""How files are cut and packed into tasks. The plan ignores the number of cores."""
+
+import math
+from typing import NamedTuple
+
+from shardmill.ingest.sources.listing import InputFile
+from shardmill.schema.source import Source
+
+_LEAST_TASK_BYTES, _MOST_TASK_BYTES = 16 << 20, 128 << 20
+_TASKS_WANTED = 16
+_OPENING_COST = 256 << 10
+_EXPANSION = 4
+
+
+class Piece(NamedTuple):
+    """The lines, or row groups, that begin in a range of a file's bytes."""
+
+    file: InputFile
+    start: int
+    end: int
+    number: int
+
+
+def work_of(file: InputFile) -> int:
+    """Roughly how many bytes of text the file amounts to."""
+    return file.size * _expansion(file) + _OPENING_COST
+
+
+def plan_tasks(files: list[InputFile], source: Source) -> list[list[Piece]]:
+    even = sum(map(work_of, files)) // _TASKS_WANTED
+    target = min(max(even, _LEAST_TASK_BYTES), _MOST_TASK_BYTES)
+    tasks: list[list[Piece]] = []
+    load, number = target, 0
+    for file in files:
+        count = math.ceil(work_of(file) / target - 0.25) if _can_be_cut(file, source) else 1
+        count = max(count, 1)
+        for part in range(count):
+            if load + work_of(file) // count > target:
+                tasks.append([])
+                load = 0
+            start, end = (file.size * edge // count for edge in (part, part + 1))
+            tasks[-1].append(Piece(file, start, end, number))
+            load, number = load + work_of(file) // count, number + 1
+    return tasks
+
+
+def cut_from(tasks: list[list[Piece]]) -> dict[int, int]:
+    """For each piece that does not start its file, the number of the piece that does."""
+    pieces = [piece for task in tasks for piece in task]
+    firsts = {piece.file.place: piece.number for piece in pieces if not piece.start}
+    return {piece.number: firsts[piece.file.place] for piece in pieces if piece.start}
+
+
+def _expansion(file: InputFile) -> int:
+    return _EXPANSION if file.compression != "none" or file.format == "parquet" else 1
+
+
+def _can_be_cut(file: InputFile, source: Source) -> bool:
+    if file.compression != "none" or file.format == "tfrecord":
+        return False
+    if file.format == "parquet":
+        return True
+    may_quote = file.format == "csv" if source.quoting is None else source.quoting
+    return source.encoding == "utf-8" and not (may_quote and source.multiline)

@@ -1,0 +1,121 @@
+"""Getting a Spark session: the caller's, spark-submit's, or a quiet local one."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shardmill.errors import SetupError, require
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_LOOPBACK = "127.0.0.1"
+_LOCAL = {
+    "spark.driver.bindAddress": _LOOPBACK,
+    "spark.driver.host": _LOOPBACK,
+    "spark.ui.enabled": "false",
+    # Cells are compact, and on one machine no network waits for them.
+    "spark.shuffle.compress": "false",
+    "spark.shuffle.checksum.enabled": "false",
+    "spark.python.unix.domain.socket.enabled": "true",
+}
+
+
+class LazySpark:
+    """Starts Spark only when asked for it. A session that was already there is never stopped."""
+
+    def __init__(
+        self,
+        master: str | None = None,
+        conf: Mapping[str, str] = {},
+        session: "SparkSession | None" = None,
+    ) -> None:
+        self._master, self._conf = master or os.environ.get("SPARK_REMOTE"), conf
+        self._session = session
+        self._is_ours = False
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the caller chose a Spark, rather than leaving it to us."""
+        is_callers = self._session is not None and not self._is_ours
+        return bool(is_callers or self._master or self._conf or _is_submitted())
+
+    def get(self) -> "SparkSession":
+        if self._session is None:
+            self._session = active_session()
+            self._is_ours = self._session is None
+            self._session = self._session or start_spark(self._master, self._conf)
+        return self._session
+
+    def __enter__(self) -> "LazySpark":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._session is not None and self._is_ours:
+            self._session.stop()
+
+
+def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> "SparkSession":
+    require("pyspark", "spark")
+    from pyspark import SparkConf, SparkContext
+    from pyspark.sql import SparkSession
+
+    builder = SparkSession.Builder()
+    if master and master.startswith("sc://"):
+        return builder.remote(master).config(map=dict(conf)).getOrCreate()
+    settings = {"spark.app.name": "shardmill"}
+    if _is_submitted():
+        SparkContext._ensure_initialized()
+        given = dict(SparkConf().getAll())
+    else:
+        _require_java()
+        given = {}
+        settings |= _embedded()
+    master = master or given.get("spark.master", "local[*]")
+    if master.startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        settings |= _LOCAL
+    settings = {key: value for key, value in settings.items() if key not in given}
+    try:
+        return builder.master(master).config(map={**settings, **conf}).getOrCreate()
+    except Exception as error:
+        problem = next((line for line in str(error).splitlines() if "Exception:" in line), error)
+        raise SetupError(f"Spark {master} did not start; it needs Java 17+: {problem}") from None
+
+
+def _embedded() -> dict[str, str]:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
+    # The rows are held by Python's workers, which need the larger part.
+    heap = min(max(memory // 4, 1024), 1024 * (os.cpu_count() or 1) + 2048)
+    quiet = Path(__file__).with_name("quiet.properties").as_uri()
+    return {
+        "spark.driver.memory": f"{heap}m",
+        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet} -XX:+UseParallelGC",
+        "spark.ui.showConsoleProgress": "false",
+    }
+
+
+def active_session() -> "SparkSession | None":
+    if "pyspark.sql" not in sys.modules:
+        return None
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.sql import SparkSession
+
+    try:
+        return SparkSession.active()
+    except PySparkRuntimeError:
+        return None
+
+
+def _is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def _require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=f"{home}/bin" if home else None):
+        raise SetupError("Spark needs Java: install a JDK, version 17 or later, or set JAVA_HOME")

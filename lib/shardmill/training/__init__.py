@@ -1,0 +1,1 @@
+"""Reading datasets for training. The only package that imports tensorflow."""
