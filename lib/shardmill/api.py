@@ -1,7 +1,7 @@
 """The Python entry points. Each loads Spark or TensorFlow only when it is called."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.selection import Selection
@@ -11,11 +11,34 @@ from shardmill.schema.pipeline import Pipeline
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+    from shardmill.training.batches import Batches
+
 PipelineLike = Pipeline | str | os.PathLike[str]
 
 
 class Dataset(Selection):
     """Published days, as they were when `load` was called. `len` is the exact number of rows."""
+
+    def to_tf(self, batch_size: int, **options: Any) -> Any:
+        """A tf.data.Dataset that holds each row once an epoch. It takes the options of `batches`.
+
+        It yields `features`, `(features, labels)` or `(features, labels, weights)`, by the roles
+        in the schema; features and labels are dicts.
+        """
+        return self.batches(batch_size, **options).to_tf()
+
+    def batches(self, batch_size: int, **options: Any) -> "Batches":
+        """Batches as NumPy arrays, which need no TensorFlow; or `.to_arrow()`, `.to_torch()`.
+
+        What to read: `mode` (train, eval, predict), `features`, `lists` (ragged, sparse, padded),
+        `class_weights`. In what order: `shuffle`, `mix_days`, `seed`, `epochs`, `resume`.
+        Which part: `worker` (index, count), `equal_steps`, `drop_remainder`.
+        How: `cache`, `buffer_size`, `num_parallel_reads`, `name`.
+        """
+        from shardmill.training.batches import Batches
+        from shardmill.training.options import Options
+
+        return Batches(self, Options(batch_size=batch_size, **options))
 
 
 def load(path: str | os.PathLike[str]) -> Dataset:

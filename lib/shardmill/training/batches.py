@@ -1,0 +1,97 @@
+"""The batches of a selection, for any framework."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.dataset.selection import Selection
+from shardmill.errors import DatasetError, PipelineError, require
+from shardmill.records.decode import DecodeError, decode
+from shardmill.training.arrays import to_numpy
+from shardmill.training.options import Options
+from shardmill.training.plan import Group, Plan
+from shardmill.training.roles import Roles
+
+_DECODERS = 2
+
+
+class Batches:
+    """The same rows in the same order, whichever framework reads them. Iterating gives NumPy.
+
+    Each pass goes on to new epochs, and so to a new order, unless it was resumed.
+    """
+
+    def __init__(self, selection: Selection, options: Options) -> None:
+        self._roles, self._root = Roles(selection.schema, options), selection.store.root
+        self._plan = Plan(selection, options)
+
+    def __len__(self) -> int:
+        if self._plan.length is None:
+            raise TypeError("batches with epochs=None have no end")
+        return self._plan.length
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._numpy_pass()
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self._plan.steps.total
+
+    def position(self, steps: int) -> str:
+        """What `resume` takes, to go on after the first `steps` batches of the latest pass."""
+        return str(self._plan.position(int(steps)))
+
+    def to_arrow(self) -> Iterator[pa.RecordBatch]:
+        """One pass, with features, labels and weights side by side as columns."""
+        if self._plan.options.class_weights or self._plan.options.lists != "ragged":
+            raise PipelineError("Arrow batches are as stored: leave out class_weights and lists")
+        return self._decoded(self._plan.begin_pass())
+
+    def to_tf(self) -> Any:
+        """A tf.data.Dataset."""
+        require("tensorflow", "tensorflow")
+        from shardmill.training.tf_data import to_tf
+
+        return to_tf(self._plan, self._roles)
+
+    def to_torch(self) -> Any:
+        """An IterableDataset, for a DataLoader with `batch_size=None` and any `num_workers`."""
+        from shardmill.training.pytorch import TorchBatches
+
+        return TorchBatches(self._plan, self._numpy_pass, self.__len__)
+
+    def _numpy_pass(self, process: int = 0, processes: int = 1) -> Iterator[Any]:
+        return map(self._as_numpy, self._decoded(self._plan.begin_pass(process, processes)))
+
+    def _as_numpy(self, batch: pa.RecordBatch) -> Any:
+        columns = {
+            name: to_numpy(batch[name], feature, self._plan.options.lists)
+            for name, feature in self._roles.schema.features.items()
+        }
+        return self._roles.arrange(columns, np.where)
+
+    def _decoded(self, groups: Iterator[Group]) -> Iterator[pa.RecordBatch]:
+        ahead: deque[Future[list[pa.RecordBatch]]] = deque()
+        with ThreadPoolExecutor(_DECODERS, "shardmill-decode") as pool:
+            for group in groups:
+                ahead.append(pool.submit(self._decode, group))
+                if len(ahead) > _DECODERS:
+                    yield from ahead.popleft().result()
+            while ahead:
+                yield from ahead.popleft().result()
+
+    def _decode(self, group: Group) -> list[pa.RecordBatch]:
+        try:
+            rows = decode(self._roles.schema, group.records.spans)
+        except DecodeError as error:
+            raise DatasetError(
+                f"cannot read {self._root}: {error}. `shardmill verify` names the shard."
+            ) from None
+        if len(rows) > group.bounds[-1]:
+            rows = rows.take(group.records.row_numbers())
+        return [rows[start:end] for start, end in pairwise(group.bounds)]

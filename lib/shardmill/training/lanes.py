@@ -1,0 +1,78 @@
+"""A lane: parts of shards that are read one after another."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+
+import numpy as np
+
+from shardmill.dataset.selection import Shard
+from shardmill.records.arrays import Spans, offsets_of
+from shardmill.training.records import Records
+from shardmill.training.shares import Part, count_rows
+
+Read = Callable[[Shard], Iterator[Spans]]
+
+
+class Lane:
+    def __init__(self, parts: list[Part], rows_per_record: int) -> None:
+        self.parts, self._packing = parts, rows_per_record
+        counts = [len(self._numbers(part)) for part in parts]
+        self._firsts = offsets_of(np.array(counts, np.int64))
+        self.size = int(self._firsts[-1])
+        """In records."""
+
+    def rows_before(self, record: int) -> int:
+        return count_rows(self.parts) - count_rows(self._parts_from(record))
+
+    def read(self, record: int, read: Read) -> Iterator[Records]:
+        """The lane from this record on."""
+        for part in self._parts_from(record):
+            yield from self._read_part(part, read(part.shard))
+
+    def _numbers(self, part: Part) -> range:
+        return range(part.start // self._packing, -(-part.end // self._packing))
+
+    def _parts_from(self, record: int) -> list[Part]:
+        if record >= self.size:
+            return []
+        index = int(np.searchsorted(self._firsts, record, side="right")) - 1
+        part, *later = self.parts[index:]
+        start = self._numbers(part)[record - self._firsts[index]] * self._packing
+        return [part._replace(start=max(start, part.start)), *later]
+
+    def _read_part(self, part: Part, stream: Iterator[Spans]) -> Iterator[Records]:
+        numbers, passed = self._numbers(part), 0
+        for spans in stream:
+            low, high = max(numbers.start, passed), min(numbers.stop, passed + spans.size)
+            kept = spans.take(slice(low - passed, max(low, high) - passed))
+            passed += spans.size
+            if passed >= numbers.stop and part.end == part.shard.rows:
+                for _ in stream:  # The shard's count and checksum are checked at its end.
+                    pass
+            if kept.size:
+                starts = np.arange(low, high) * self._packing
+                ends = np.minimum(starts + self._packing, part.shard.rows)
+                first, last = starts.clip(part.start, part.end), ends.clip(part.start, part.end)
+                yield Records(kept, ends - starts, first - starts, last - first)
+            if passed >= numbers.stop:
+                return
+
+
+class Tap:
+    """Hands out a lane's records in any amounts, while a thread reads the next buffer."""
+
+    def __init__(self, stream: Iterator[Records], pool: Executor) -> None:
+        self._read_ahead = lambda: pool.submit(next, stream, None)
+        self._ahead = self._read_ahead()
+        self._held: Records | None = None
+
+    def take(self, count: int) -> Iterator[Records]:
+        while count:
+            if self._held is None:
+                self._held = self._ahead.result()
+                self._ahead = self._read_ahead()
+            assert self._held is not None, "a shard that ends early raises an error"
+            taken, rest = self._held.take(slice(count)), self._held.take(slice(count, None))
+            self._held = rest if rest.size else None
+            count -= taken.size
+            yield taken

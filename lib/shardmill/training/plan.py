@@ -1,0 +1,134 @@
+"""The one reading plan behind TensorFlow, NumPy, Arrow and PyTorch."""
+
+import itertools
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardmill.dataset.reading import read_shard
+from shardmill.dataset.selection import Selection, Shard
+from shardmill.errors import PipelineError
+from shardmill.records.arrays import Spans
+from shardmill.training.fetching import Fetcher
+from shardmill.training.lanes import Read
+from shardmill.training.options import Options
+from shardmill.training.order import plan_epoch, window_rows
+from shardmill.training.position import Position
+from shardmill.training.records import Records
+from shardmill.training.shares import Share, count_rows, divide, everything
+from shardmill.training.steps import Steps, plan_steps, worker_quotas
+
+_THREADS = 8
+_MOST_PROCESSES = 1024
+_ALL_BUFFERS, _LEAST_BUFFER, _MOST_BUFFER = 64 << 20, 128 << 10, 4 << 20
+
+
+class Group(NamedTuple):
+    """Whole batches that are parsed in one call, because each call has a price."""
+
+    records: Records
+    bounds: list[int]
+    """The row at which each batch starts, and the number of rows."""
+
+
+class Plan:
+    def __init__(self, selection: Selection, options: Options) -> None:
+        self.options, rows = options, len(selection)
+        self.rows_per_record: int = getattr(selection.schema, "rows_per_record", 1)
+        index, workers = options.worker
+        whole = everything(selection.shards)
+        self._share = divide(whole, worker_quotas(rows, workers), index)
+        self.steps = plan_steps(rows, options)
+        self.steps_per_group = max(1, window_rows(whole) // 2 // options.batch_size)
+        self._fetcher = Fetcher(options.cache)
+        self._start = Position.start(selection, options)
+        self.passes: Any = np.zeros(_MOST_PROCESSES, np.int64)
+        """For each reading process, how many passes it has begun; last, how many there are."""
+
+    @property
+    def length(self) -> int | None:
+        """The batches of one pass; None if it never ends."""
+        if self.options.epochs is None and self.steps.total:
+            return None
+        return max(0, (self.options.epochs or 0) * self.steps.total - self._start.step)
+
+    def position(self, steps: int) -> Position:
+        if steps < 0 or (self.length is not None and steps > self.length):
+            raise PipelineError(
+                f"a pass has {self.length} batches, so it cannot be {steps} batches in: "
+                "count from the start of the latest pass"
+            )
+        return self._start._replace(
+            first_epoch=self._first_epoch(max(int(self.passes[0]) - 1, 0)),
+            step=self._start.step + steps,
+            processes=int(self.passes[-1]) or self._start.processes,
+        )
+
+    def begin_pass(self, process: int = 0, processes: int = 1) -> Iterator[Group]:
+        """The next pass; or of its batches, every `processes`th from number `process`."""
+        self._start.check_processes(processes)
+        first_epoch = self._first_epoch(int(self.passes[process]))
+        self.passes[process] += 1
+        self.passes[-1] = processes
+        return self._pass(first_epoch, process, processes) if self.length != 0 else iter(())
+
+    def _first_epoch(self, passes: int) -> int:
+        if self.options.resume:
+            return self._start.first_epoch
+        return passes * (self.options.epochs or 0)
+
+    def _pass(self, first_epoch: int, process: int, processes: int) -> Iterator[Group]:
+        total, start = self.steps.total, self._start.step
+        threads = self.options.num_parallel_reads or _THREADS
+        pool = ThreadPoolExecutor(threads, "shardmill-read")
+        try:
+            for epoch in itertools.count(start // total):
+                if epoch == self.options.epochs:
+                    return
+                # The processes take turns without regard to where an epoch ends.
+                hand = (process + start - epoch * total) % processes
+                done = len(range(hand, start - epoch * total, processes))
+                steps = self.steps.dealt(hand, processes)
+                name = f"epoch {first_epoch + epoch} {self.options.worker} {hand}"
+                share = self._share_of(hand, processes)
+                stream = self._records(share, name, steps.rows_before(done), pool)
+                yield from self._groups(stream, steps, done)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _share_of(self, hand: int, hands: int) -> Share:
+        steps = self.steps
+        quotas = [steps.dealt(n, hands).rows_before(steps.total) for n in range(hands)]
+        quotas[0] += sum(map(count_rows, self._share)) - sum(quotas)  # What no batch holds.
+        return divide(self._share, quotas, hand)
+
+    def _records(self, share: Share, name: str, skip: int, pool: Executor) -> Iterator[Records]:
+        for mix in plan_epoch(share, self.rows_per_record, self.options, name):
+            if skip < mix.rows:
+                yield from mix.read(skip, self._reader, pool)
+            skip = max(0, skip - mix.rows)
+
+    def _reader(self, lanes: int) -> Read:
+        size = self.options.buffer_size or min(
+            max(_ALL_BUFFERS // lanes, _LEAST_BUFFER), _MOST_BUFFER
+        )
+
+        def read(shard: Shard) -> Iterator[Spans]:
+            return read_shard(shard)
+
+        return read
+
+    def _groups(self, stream: Iterator[Records], steps: Steps, done: int) -> Iterator[Group]:
+        held: Records | None = None
+        for first in range(done, steps.total, self.steps_per_group):
+            numbers = range(first, min(first + self.steps_per_group, steps.total) + 1)
+            bounds = [steps.rows_before(n) - steps.rows_before(first) for n in numbers]
+            pieces, missing = [], bounds[-1]
+            while missing:
+                held = held if held is not None and held.size else next(stream)
+                pieces.append(held.between(0, missing))
+                held = held.between(missing, held.rows + missing)
+                missing -= pieces[-1].rows
+            yield Group(Records.join([piece.compacted() for piece in pieces]), bounds)

@@ -1,0 +1,77 @@
+"""A plan as a tf.data.Dataset: we read, check and batch the records, and TensorFlow parses them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from shardmill.schema.feature import Feature
+from shardmill.schema.schema import Schema
+from shardmill.schema.spec import build_parser
+from shardmill.training.options import Lists
+from shardmill.training.plan import Plan
+from shardmill.training.roles import Roles
+
+_NUMBERS = tf.TensorSpec([None], tf.int64)
+_GROUP = (tf.TensorSpec([], tf.string), _NUMBERS, _NUMBERS, _NUMBERS)
+
+
+def to_tf(plan: Plan, roles: Roles) -> tf.data.Dataset:
+    options, parse_records = plan.options, build_parser(roles.schema)
+    is_packed = plan.rows_per_record > 1
+
+    def groups() -> Iterator[tuple[Any, ...]]:
+        # One long string crosses into TensorFlow many times faster than many short ones.
+        for records, bounds in plan.begin_pass():
+            data, starts, ends = records.spans
+            rows = records.row_numbers() if is_packed else starts[:0]
+            yield data.tobytes(), ends - starts, rows, bounds
+
+    def parse(data: Any, sizes: Any, rows: Any, bounds: Any) -> Any:
+        columns = parse_records(tf.strings.substr(data, tf.cumsum(sizes, exclusive=True), sizes))
+        if is_packed:
+            columns = {name: tf.gather(column, rows) for name, column in columns.items()}
+        return finish(columns) if plan.steps_per_group == 1 else (columns, bounds)
+
+    def cut(columns: Mapping[str, Any], bounds: Any) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:])).map(
+            lambda start, end: finish({name: rows[start:end] for name, rows in columns.items()})
+        )
+
+    def finish(columns: Mapping[str, Any]) -> Any:
+        size = options.batch_size if options.drop_remainder else None
+        return roles.arrange(laid_out(columns, roles.schema, options.lists, size), tf.where)
+
+    dataset = tf.data.Dataset.from_generator(groups, output_signature=_GROUP).prefetch(2)
+    dataset = dataset.map(parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+    if plan.steps_per_group > 1:
+        dataset = dataset.flat_map(cut)
+    length = tf.data.INFINITE_CARDINALITY if plan.length is None else plan.length
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(length)).prefetch(2)
+    settings = tf.data.Options()
+    if options.worker[1] > 1:
+        settings.experimental_distribute.auto_shard_policy = (
+            tf.data.experimental.AutoShardPolicy.OFF
+        )
+    return dataset.with_options(settings, name=options.name)
+
+
+def laid_out(
+    columns: Mapping[str, Any], schema: Schema, lists: Lists, rows: int | None = None
+) -> dict[str, Any]:
+    """Parsed columns with their lists in the form asked for, and every known size declared."""
+    return {
+        name: _laid_out(columns[name], feature, lists, rows)
+        for name, feature in schema.features.items()
+    }
+
+
+def _laid_out(column: Any, feature: Feature, lists: Lists, rows: int | None) -> Any:
+    if feature.is_ragged and lists != "padded":
+        return column.to_sparse() if lists == "sparse" else column
+    if feature.is_ragged:
+        least = [0, feature.max_length or 0, *(size or 0 for size in feature.shape[1:])]
+        shape = tf.maximum(column.bounding_shape(), least)
+        filler = tf.constant(feature.dtype.type(feature.filler), column.dtype)
+        column = column.to_tensor(filler, shape=shape)
+    return tf.ensure_shape(column, [rows, *feature.shape])
