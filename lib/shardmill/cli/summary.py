@@ -2,6 +2,11 @@
 
 from shardmill.cli.common import size_of
 from shardmill.dataset.manifest import Manifest
+from shardmill.dataset.run import Run
+from shardmill.dataset.statistics import read_day
+from shardmill.dataset.store import Store
+
+_SHOWN_CHANGES = 3
 
 
 def summary(manifest: Manifest, output: str) -> str:
@@ -18,4 +23,15 @@ def summary(manifest: Manifest, output: str) -> str:
     ]
     if manifest.rows.rejected:
         lines.append(f"  see why rows were rejected: shardmill rejects {output}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_drift(manifest, output)])
+
+
+def _drift(manifest: Manifest, output: str) -> list[str]:
+    drift = manifest.day and read_day(Run(Store(output), manifest.day, manifest.run)).drift
+    if not drift or not drift.days:
+        return []
+    changes = drift.real()
+    lines = [f"    {change}" for change in changes[:_SHOWN_CHANGES]]
+    if more := len(changes) - len(lines):
+        lines.append(f"    and {more:,} smaller: shardmill report {output} -o report.html")
+    return [f"  drift from {drift.baseline}:{'' if changes else ' none beyond noise'}", *lines]

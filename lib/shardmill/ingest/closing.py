@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from shardmill.dataset.manifest import Accounts, Manifest, ShardEntry
 from shardmill.dataset.rejects import count_reasons
 from shardmill.dataset.run import Superseded
+from shardmill.dataset.statistics import Statistics, merge
 from shardmill.dataset.storage import Place
 from shardmill.errors import DatasetError, InputError
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.job import Job
 from shardmill.ingest.ledger import Tally
 from shardmill.ingest.outlet import Receipt, receipts_of, staged_files
+from shardmill.ingest.review import review
 from shardmill.records.compression import EXTENSIONS
 from shardmill.schema.evolution import Definition
 
@@ -27,8 +29,9 @@ def close(
     job: Job, origin: str, allow_change: bool, *, writer: str, fingerprint: str | None
 ) -> Manifest:
     """Returns the day's current manifest: this run's, unless a later run was quicker."""
-    pipeline, receipts = job.pipeline, _read_receipts(job)
+    pipeline, (receipts, statistics) = job.pipeline, _read_receipts(job)
     rows = _check_accounts(job, receipts, origin)
+    review(job, statistics)
     try:
         return job.run.publish(
             Definition.of(pipeline),
@@ -45,12 +48,22 @@ def close(
         return later.current
 
 
-def _read_receipts(job: Job) -> list[Receipt]:
+def _read_receipts(job: Job) -> tuple[list[Receipt], dict[int, Statistics]]:
+    """The receipts without their statistics, which are large, and the sum of those by split."""
     job.raise_refusal()
     folder = receipts_of(job)
-    places = [folder / name for name in folder.entries() if name.endswith(".json")]
+    places = [folder / name for name in sorted(folder.entries()) if name.endswith(".json")]
+    receipts: list[Receipt] = []
+    totals: dict[int, Statistics] = {}
     with ThreadPoolExecutor(_STORAGE_THREADS) as pool:
-        return list(map(Receipt.model_validate_json, pool.map(Place.read, places)))
+        for first in range(0, len(places), _STORAGE_THREADS):
+            contents = pool.map(Place.read, places[first : first + _STORAGE_THREADS])
+            read = list(map(Receipt.model_validate_json, contents))
+            for split in {split for receipt in read for split in receipt.statistics}:
+                parts = [receipt.statistics.pop(split, {}) for receipt in read]
+                totals[split] = merge([totals.get(split, {}), *parts])
+            receipts += read
+    return receipts, totals
 
 
 def _check_accounts(job: Job, receipts: list[Receipt], origin: str) -> Accounts:

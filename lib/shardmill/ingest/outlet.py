@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from shardmill.dataset.statistics import Statistics, merge
 from shardmill.dataset.storage import Place
 from shardmill.ingest.blocks import by_bucket, from_blocks
+from shardmill.ingest.describing import describe
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Layout
 from shardmill.ingest.ledger import Tally, settle
@@ -40,6 +42,8 @@ class Receipt(BaseModel):
     shards: list[WrittenShard] = []
     tally: Tally | None = None
     rejects: str | None = None
+    statistics: dict[int, Statistics] = {}
+    """By split."""
 
 
 Writer = Callable[[Job, WrittenShard, Iterator[Spans]], Iterator[pa.RecordBatch]]
@@ -103,6 +107,9 @@ class Outlet:
                 receipt.tally = settle(entries, place, self.cut_from)
                 continue
             rows = from_blocks(blocks, split)
+            before = bucket - int(self.layout.first_buckets[split])
+            found = describe(self.job.pipeline.schema, rows.cells, before)
+            receipt.statistics[split] = merge([receipt.statistics.get(split, {}), found])
             numbers, firsts = np.unique(self.layout.shards_of(rows.keys, split), return_index=True)
             for number, first, last in zip(numbers, firsts, [*firsts[1:], None], strict=True):
                 yield split, int(number), rows.cells.take(slice(first, last))

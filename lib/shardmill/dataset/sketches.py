@@ -1,0 +1,201 @@
+"""Small summaries of many values. Each merges with others of its kind, in any grouping."""
+
+import math
+import struct
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import datasketches
+import numpy as np
+import numpy.typing as npt
+from pydantic import BaseModel, ConfigDict
+
+Numbers = npt.NDArray[Any]
+TOP_VALUES = 256
+_THINNED_POINTS = 256
+_THETA_HEAD = struct.Struct("<BBBxxBHI4xq")
+_THETA_KIND = (3, 3, 3, 0x1A, 0x93CC)  # Three words, version 3, compact, ordered, the default seed.
+
+
+class Sketch(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        ser_json_inf_nan="strings",
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+        defer_build=True,
+    )
+
+
+class Moments(Sketch):
+    """Of numbers. All but the counts of NaNs and infinities describe the finite ones."""
+
+    count: int
+    nans: int = 0
+    infinities: int = 0
+    minimum: int | float | None = None
+    maximum: int | float | None = None
+    mean: float = 0
+    variance: float = 0
+    is_exact: bool = True
+
+    @classmethod
+    def merged(cls, parts: Sequence["Moments"]) -> "Moments":
+        filled = [part for part in parts if part.count]
+        count = sum(part.count for part in filled)
+        origin = filled[0].mean if filled else 0
+        mean = origin + sum(part.count / count * (part.mean - origin) for part in filled)
+        spreads = (p.count * (p.variance + (p.mean - mean) * (p.mean - mean)) for p in filled)
+        return cls(
+            count=count,
+            nans=sum(part.nans for part in parts),
+            infinities=sum(part.infinities for part in parts),
+            minimum=min((p.minimum for p in parts if p.minimum is not None), default=None),
+            maximum=max((p.maximum for p in parts if p.maximum is not None), default=None),
+            mean=mean,
+            variance=sum(spreads) / max(count, 1),
+            is_exact=all(part.is_exact for part in parts),
+        )
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.variance)
+
+
+class Sampled(Sketch):
+    """A summary of a sample, whose counts are scaled to the `total` values that it stands for."""
+
+    total: float
+    draws: float
+    """The number of independent rows that would be as precise."""
+    is_exact: bool
+
+    @staticmethod
+    def _pooled(parts: Sequence["Sampled"]) -> dict[str, Any]:
+        total = sum(part.total for part in parts)
+        variance = sum(part.total**2 / part.draws for part in parts if part.draws)
+        return {"total": total, "draws": total**2 / variance if variance else 0}
+
+    def _scaling(self, total: int) -> tuple[float, dict[str, Any]]:
+        changes = {"total": total, "is_exact": self.is_exact and total == self.total}
+        return total / (self.total or 1), changes
+
+
+class Distribution(Sampled):
+    """Rising numbers, and how many values each stands for."""
+
+    values: list[float]
+    counts: list[float]
+    rank_error: float = 0
+    """How far thinning may have moved the share of values below any number."""
+
+    @classmethod
+    def merged(cls, parts: Sequence["Distribution"]) -> "Distribution":
+        values, places = np.unique(np.concatenate([p.values for p in parts]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([part.counts for part in parts]))
+        return cls(
+            values=values.tolist(),
+            counts=counts.tolist(),
+            rank_error=max(part.rank_error for part in parts),
+            is_exact=all(part.is_exact for part in parts),
+            **cls._pooled(parts),
+        )
+
+    @classmethod
+    def of(cls, values: Numbers, counts: Numbers, draws: float, most: int) -> "Distribution":
+        """Keeps up to `most` distinct values whole; of more, only evenly spaced quantiles."""
+        total, is_exact = float(counts.sum()), len(values) <= most
+        points = min(_THINNED_POINTS, most // 2)
+        if not is_exact:
+            ranks = (np.arange(points) + 0.5) * (total / points)
+            places, repeats = np.unique(counts.cumsum().searchsorted(ranks), return_counts=True)
+            values, counts = values[places], repeats * (total / points)
+        return cls(
+            values=values.tolist(),
+            counts=counts.tolist(),
+            rank_error=0 if is_exact else 0.5 / points,
+            total=total,
+            draws=draws,
+            is_exact=is_exact,
+        )
+
+    def settled(self, total: int, most: int) -> "Distribution":
+        """Scaled to stand for `total` values, and no larger than `of` would make it."""
+        factor, changes = self._scaling(total)
+        if factor == 1 and len(self.values) <= most:
+            return self
+        new = self.of(np.array(self.values), np.array(self.counts) * factor, self.draws, most)
+        changes["is_exact"] &= new.is_exact
+        return new.model_copy(update=changes | {"rank_error": self.rank_error + new.rank_error})
+
+    def quantile(self, rank: float) -> float:
+        """The least value that this share of all values does not exceed."""
+        below = np.cumsum(self.counts)
+        return self.values[min(int(below.searchsorted(rank * below[-1])), len(below) - 1)]
+
+    def shares_up_to(self, bounds: Numbers) -> Numbers:
+        below = np.concatenate([[0], np.cumsum(self.counts)])
+        return np.asarray(below[np.searchsorted(self.values, bounds, side="right")] / below[-1])
+
+
+class TopValues(Sampled):
+    """The most common values as text, the commonest first."""
+
+    counts: dict[str, float]
+    slack: float = 0
+    """How much any value's count, listed or not, may lack because lists were cut."""
+
+    @classmethod
+    def merged(cls, parts: Sequence["TopValues"]) -> "TopValues":
+        counts: dict[str, float] = {}
+        for part in parts:
+            counts |= {value: counts.get(value, 0) + count for value, count in part.counts.items()}
+        ranked = Counter(counts).most_common(TOP_VALUES + 1)
+        return cls(
+            counts=dict(ranked[:TOP_VALUES]),
+            slack=sum(part.slack for part in parts) + sum(n for _, n in ranked[TOP_VALUES:]),
+            is_exact=all(part.is_exact and not part.slack for part in parts),
+            **cls._pooled(parts),
+        )
+
+    def settled(self, total: int) -> "TopValues":
+        """Scaled to stand for `total` values."""
+        factor, changes = self._scaling(total)
+        counts = {value: round(count * factor, 2) for value, count in self.counts.items()}
+        return self.model_copy(update=changes | {"counts": counts, "slack": self.slack * factor})
+
+
+class Distinct(Sketch):
+    """An Apache DataSketches theta sketch, which is exact until it holds `size` hashes."""
+
+    size: int
+    sketch: bytes
+
+    @classmethod
+    def of(cls, hashes: Numbers, threshold: int, size: int) -> "Distinct":
+        """From every 63-bit hash under `threshold`, rising.
+
+        They are laid out as a serialized sketch, since Python could only add one value a call.
+        """
+        head = _THETA_HEAD.pack(*_THETA_KIND, len(hashes), threshold)
+        return cls(size=size, sketch=head + hashes.tobytes())
+
+    @classmethod
+    def merged(cls, parts: Sequence["Distinct"]) -> "Distinct":
+        size = min(part.size for part in parts)
+        union = datasketches.theta_union(size.bit_length() - 1)
+        for part in parts:
+            union.update(part._opened())
+        return cls(size=size, sketch=union.get_result().serialize())
+
+    @property
+    def count(self) -> int:
+        return round(float(self._opened().get_estimate()))
+
+    @property
+    def is_exact(self) -> bool:
+        return not self._opened().is_estimation_mode()
+
+    def _opened(self) -> Any:
+        return datasketches.compact_theta_sketch.deserialize(self.sketch)

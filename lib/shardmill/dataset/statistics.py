@@ -1,0 +1,75 @@
+"""Each run's statistics file, and their sum over a selection. No shard is read."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from pydantic import ConfigDict
+
+from shardmill.dataset.drift import DayDrift
+from shardmill.dataset.figures import FeatureStatistics
+from shardmill.dataset.manifest import Document
+from shardmill.dataset.run import Run
+from shardmill.dataset.selection import Selection
+from shardmill.dataset.store import day_name
+from shardmill.errors import DatasetError
+
+Statistics = dict[str, FeatureStatistics]
+_READ_TOGETHER = 16
+
+
+class DayStatistics(Document):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    splits: dict[str, Statistics]
+    """A split without rows is left out."""
+    drift: DayDrift | None = None
+    """As it was when the day was published."""
+
+    def over(self, splits: Iterable[str] | None = None) -> Statistics:
+        return merge([self.splits[s] for s in splits or self.splits if s in self.splits])
+
+
+def statistics_of(selection: Selection) -> Statistics:
+    """Each feature's statistics over the selected days and splits.
+
+    A feature is missing from every row of the days that were built without it.
+    """
+    runs = [selection.run_of(manifest) for manifest in selection.manifests]
+    return total_of(selection, (day.over(selection.splits) for day in read_days(runs)))
+
+
+def total_of(selection: Selection, days: Iterable[Statistics]) -> Statistics:
+    total, rows = merge(days), len(selection)
+    nothing = FeatureStatistics(rows=0, missing=0)
+    return {
+        name: found.model_copy(update={"rows": rows, "missing": found.missing + rows - found.rows})
+        for name in selection.schema.features
+        for found in [total.get(name, nothing)]
+    }
+
+
+def merge(parts: Iterable[Statistics]) -> Statistics:
+    """Each feature over the parts that have it. Only a few parts are held at a time."""
+    held: list[Statistics] = []
+    for part in filter(None, parts):
+        held = [_merged(held), part] if len(held) > _READ_TOGETHER else [*held, part]
+    return held[0] if len(held) == 1 else _merged(held)
+
+
+def read_days(runs: Sequence[Run]) -> Iterator[DayStatistics]:
+    with ThreadPoolExecutor(_READ_TOGETHER) as pool:
+        for first in range(0, len(runs), _READ_TOGETHER):
+            yield from pool.map(read_day, runs[first : first + _READ_TOGETHER])
+
+
+def read_day(run: Run) -> DayStatistics:
+    try:
+        return DayStatistics.parse(run.statistics.read(), run.statistics)
+    except FileNotFoundError:
+        day = day_name(run.day) if run.day else "the dataset"
+        raise DatasetError(f"{run.statistics} is missing: build {day} again") from None
+
+
+def _merged(parts: Sequence[Statistics]) -> Statistics:
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {n: FeatureStatistics.merged([part[n] for part in parts if n in part]) for n in names}
