@@ -14,7 +14,7 @@ demo: $(READY)
 	$(BIN)/shardmill demo
 
 test: $(READY)
-	$(BIN)/pytest -m "not connector"
+	$(BIN)/pytest -m "not connector and not slow"
 
 test-connector: $(READY) $(CONNECTOR_JAR)
 	$(BIN)/pytest -m connector
@@ -40,6 +40,8 @@ jars/spark-tfrecord_2.13-0.7.0.jar: | $(READY)
 	SPARK_LOCAL_IP=127.0.0.1 $(BIN)/spark-submit --packages $(CONNECTOR) \
 		--conf spark.jars.ivy=$(CURDIR)/jars/ivy jars/nothing.py
 	cp jars/ivy/jars/*spark-tfrecord_2.13-0.7.0.jar $@
+
+include $(wildcard make/*.mk)
 
 clean:
 	rm -rf .venv* build dist jars shardmill-demo

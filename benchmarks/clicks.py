@@ -22,12 +22,19 @@ FEATURES = {
 DAY_START_MS = 1_767_225_600_000
 
 
+def spark_schema(tags: str) -> str:
+    columns = ["id string", "ts timestamp", "user_id bigint", "label bigint"]
+    columns += [f"{name} float" for name in FLOATS] + [f"{name} string" for name in STRINGS]
+    return ", ".join([*columns, f"tags {tags}"])
+
+
 def hex_words(numbers: np.ndarray, width: int) -> pa.Array:
     digits = np.frombuffer(b"0123456789abcdef", np.uint8)
     scrambled = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     shifts = np.arange(60, 60 - 4 * width, -4, dtype=np.uint64)
     letters = digits[(scrambled[:, None] >> shifts) & np.uint64(15)]
-    return pa.array(letters.view(f"S{width}").ravel(), pa.binary()).cast(pa.string())
+    words = pa.Array.from_buffers(pa.binary(width), len(letters), [None, pa.py_buffer(letters)])
+    return words.cast(pa.binary()).cast(pa.string())
 
 
 def events(rows: int, seed: int) -> pa.Table:

@@ -48,8 +48,9 @@ def validity(present: Flags | None) -> pa.Buffer | None:
 def numbers_of(array: pa.Array) -> npt.NDArray[Any]:
     """The values of a numeric array, whatever they are under its nulls."""
     dtype = np.dtype(array.type.to_pandas_dtype())
-    values = np.frombuffer(array.buffers()[1] or b"", np.uint8)
-    return values[array.offset * dtype.itemsize :][: len(array) * dtype.itemsize].view(dtype)
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def number_array(values: npt.NDArray[Any], present: Flags | None = None) -> pa.Array:

@@ -3,12 +3,19 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import Spans, is_present, list_array, list_parts, number_array
+from shardmill.records.arrays import (
+    Spans,
+    is_present,
+    list_array,
+    list_parts,
+    number_array,
+    numbers_of,
+)
 from shardmill.records.examples import Examples, only_values
 from shardmill.records.jit import Flags
 from shardmill.records.raw import unpack_tensors
 from shardmill.schema.feature import Column, Feature
-from shardmill.schema.schema import Schema, arrow_type
+from shardmill.schema.schema import ROW_COUNT, Schema, arrow_type
 from shardmill.schema.slots import Kind, kind_of
 
 
@@ -18,6 +25,8 @@ class DecodeError(ValueError):
 
 def decode(schema: Schema, records: Spans, *, fill: bool = True) -> pa.RecordBatch:
     """The records as `schema.arrow_schema()`. Without `fill`, an omitted value stays null."""
+    if schema.rows_per_record > 1:
+        return _unpacked(schema, decode(schema.as_stored, records))
     examples = Examples(records, (slot.key for slot in schema.slots()))
     columns = []
     for name, feature in schema.features.items():
@@ -36,6 +45,22 @@ def decode(schema: Schema, records: Spans, *, fill: bool = True) -> pa.RecordBat
         except pa.ArrowInvalid:
             raise DecodeError(f"a record's '{name}' is not UTF-8 text") from None
         columns.append(with_defaults(values, feature) if fill else values)
+    return pa.RecordBatch.from_arrays(columns, schema=schema.arrow_schema())
+
+
+def _unpacked(schema: Schema, packed: pa.RecordBatch) -> pa.RecordBatch:
+    counts, columns = numbers_of(packed[ROW_COUNT]), []
+    if ((counts < 1) | (counts > schema.rows_per_record)).any():
+        raise DecodeError("a packed record has an impossible number of rows")
+    for name, feature in schema.features.items():
+        offsets, rows = list_parts(packed[name])
+        lengths = np.diff(offsets)
+        if ((lengths != counts) & ((lengths > 0) | feature.is_required)).any():
+            raise DecodeError(f"a packed record's '{name}' does not have a value for each row")
+        if not lengths.all():  # Records from before the feature was added lack it.
+            given = (lengths > 0).repeat(counts)
+            rows = with_defaults(rows.take(number_array(given.cumsum() - 1, given)), feature)
+        columns.append(rows)
     return pa.RecordBatch.from_arrays(columns, schema=schema.arrow_schema())
 
 

@@ -13,7 +13,7 @@ from shardmill.records.machine import load_word, put_byte, shift_right, store_wo
 
 HEADER, FOOTER = 12, 4
 MAX_RECORD_BYTES = 1 << 30
-_READ_BYTES = 8 << 20
+READ_BYTES = 8 << 20
 _DAMAGED = -1
 
 
@@ -32,9 +32,9 @@ def add_to_checksum(checksum: int, framed: Spans) -> int:
     return zlib.crc32(footers.tobytes(), checksum)
 
 
-def read_records(stream: BinaryIO) -> Iterator[Spans]:
+def read_records(stream: BinaryIO, read_bytes: int = READ_BYTES) -> Iterator[Spans]:
     """The records of a stream, a few megabytes at a time, with every CRC checked."""
-    rest, wanted, count = b"", _READ_BYTES, 0
+    rest, wanted, count = b"", read_bytes, 0
     while more := stream.read(wanted):
         data = np.frombuffer(rest + more, np.uint8)
         starts, ends = (empty(len(data) // (HEADER + FOOTER)) for _ in range(2))
@@ -44,7 +44,7 @@ def read_records(stream: BinaryIO) -> Iterator[Spans]:
         count += found
         if next_size == _DAMAGED:
             raise FramingError(f"record {count + 1} is damaged, or this is not a TFRecord file")
-        rest, wanted = data[used:].tobytes(), max(_READ_BYTES, next_size)
+        rest, wanted = data[used:].tobytes(), max(read_bytes, next_size)
     if rest:
         raise FramingError(f"it is cut short in record {count + 1}")
 

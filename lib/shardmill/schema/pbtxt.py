@@ -16,6 +16,7 @@ Message = list[tuple[str, Any]]
 
 def pbtxt_source(schema: Schema) -> str:
     """Describes the records as stored, where a value that has a default may be absent."""
+    schema = schema.as_stored
     context: Message = []
     steps: Message = []
     for name, feature in schema.features.items():

@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 from shardmill.errors import PipelineError, suggest
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.model import Model, explained
-from shardmill.schema.schema import RecordType, Schema
+from shardmill.schema.schema import RecordType, RowsPerRecord, Schema
 from shardmill.schema.source import Location, Source, with_environment
 from shardmill.schema.splits import Seed, Splits
 from shardmill.schema.steps import Dedupe, Group, History, Sample
@@ -26,6 +26,7 @@ class Output(Model):
 
     path: Location | None = None
     record: RecordType = "example"
+    rows_per_record: RowsPerRecord = 1
     compression: Compression = "none"
     shards: Literal["auto"] | int | dict[str, int] = "auto"
     seed: Seed = 0
@@ -118,7 +119,9 @@ class Pipeline(Model):
             }
         if self.sample and not any(feature.role == "weight" for feature in features.values()):
             features[self.sample.weight] = Feature(type="float32", default=1, role="weight")
-        return Schema.model_validate({"features": features, "record": self.output.record})
+        return Schema.model_validate(
+            {"features": features} | self.output.model_dump(include={"record", "rows_per_record"})
+        )
 
     @property
     def event_features(self) -> dict[str, Feature]:

@@ -1,7 +1,7 @@
 """The one schema behind Spark, Arrow and TensorFlow."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 RecordType = Literal["example", "sequence_example"]
+RowsPerRecord = Annotated[int, Field(ge=1, le=65_536)]
+ROW_COUNT = "_rows"
+"""The key under which a packed record says how many rows it holds."""
 
 _SPARK_TYPES = {
     **{"string": "string", "bytes": "binary", "uint64": "decimal(20,0)"},
@@ -27,6 +30,7 @@ class Schema(Model):
 
     features: dict[str, Feature] = Field(min_length=1)
     record: RecordType = "example"
+    rows_per_record: RowsPerRecord = 1
 
     @model_validator(mode="after")
     def _check_features(self) -> "Schema":
@@ -34,10 +38,34 @@ class Schema(Model):
             raise ValueError(f"only one feature can be the weight, not {' and '.join(weights)}")
         if weights and not self.names("label"):
             raise ValueError(f"'{weights[0]}' is a weight, so some feature needs `role: label`")
-        for key, count in Counter(slot.key for slot in self.slots()).items():
+        if self.rows_per_record > 1:
+            if self.record != "example":
+                raise ValueError("`rows_per_record` packs Examples, not SequenceExamples")
+            for name, feature in self.features.items():
+                if name == ROW_COUNT or (feature.encoding and feature.is_ragged):
+                    raise ValueError(f"'{name}' cannot be packed: leave out `rows_per_record`")
+        for key, count in Counter(slot.key for slot in self.as_stored.slots()).items():
             if count > 1:
                 raise ValueError(f"'{key}' holds the row lengths of a nested feature: rename it")
         return self
+
+    @property
+    def unpacked(self) -> "Schema":
+        """The same features, one row to a record."""
+        return self.model_copy(update={"rows_per_record": 1})
+
+    @property
+    def as_stored(self) -> "Schema":
+        """What one record holds: for packed records, a list of each feature and the row count."""
+        if self.rows_per_record == 1:
+            return self
+        lists = {
+            name: feature.model_copy(update={"shape": (None, *shape), "default": None})
+            for name, feature in self.features.items()
+            # A missing list is empty, whatever length its first dimension declares.
+            for shape in [(None, *feature.shape[1:]) if feature.is_ragged else feature.shape]
+        }
+        return Schema.model_construct(features=lists | {ROW_COUNT: Feature(type="int64")})
 
     def names(self, role: str) -> list[str]:
         """The features with this role: input, label or weight."""
@@ -77,7 +105,7 @@ class Schema(Model):
         """
         from shardmill.schema.spec import build_spec
 
-        context, sequence = build_spec(self)
+        context, sequence = build_spec(self.as_stored)
         return (context, sequence) if self.record == "sequence_example" else context
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from shardmill.errors import require
 from shardmill.schema.feature import Feature
-from shardmill.schema.schema import Schema
+from shardmill.schema.schema import ROW_COUNT, Schema
 from shardmill.schema.slots import Slot, inner_dimensions
-from shardmill.schema.tf_parser import parse_records
+from shardmill.schema.tf_parser import parse_records, unpack_rows
 
 
 @dataclass(frozen=True)
@@ -36,30 +36,51 @@ def build_spec(schema: Schema) -> tuple[dict[str, Any], dict[str, Any]]:
 def build_parser(schema: Schema) -> Any:
     """A function from a batch of serialized records to a dict of tensors."""
     tf = _tensorflow()
-    context, sequence, tensors = _build(tf, _describe(schema))
-    return partial(parse_records, tf, context=context, sequence=sequence, tensors=tensors)
+    context, sequence, tensors = _build(tf, _describe(schema.as_stored))
+    parse = partial(parse_records, tf, context=context, sequence=sequence, tensors=tensors)
+    if schema.rows_per_record == 1:
+        return parse
+
+    def parse_packed(records: Any) -> Any:
+        parsed = parse(records)
+        return unpack_rows(tf, parsed, parsed[ROW_COUNT], _packed(schema))
+
+    return parse_packed
 
 
 def python_source(schema: Schema) -> str:
     """A module that defines the spec and `parse(records)`, and needs only TensorFlow."""
     names = ("FEATURE_SPEC", "SEQUENCE_SPEC", "TENSORS")
-    tables = [
-        f"{name} = {{"
-        + "".join(f"\n    {key!r}: {_render(entry)}," for key, entry in table.items())
-        + ("\n}" if table else "}")
-        for name, table in zip(names, _describe(schema), strict=True)
+    tables = dict(zip(names, _describe(schema.as_stored), strict=True))
+    functions = [inspect.getsource(parse_records)]
+    body = f"return parse_records(tf, records, {', '.join(names)})"
+    if schema.rows_per_record > 1:
+        tables["PACKED"] = _packed(schema)
+        functions.append(inspect.getsource(unpack_rows))
+        body = body.replace("return", "parsed =")
+        body += f"\n    return unpack_rows(tf, parsed, parsed[{ROW_COUNT!r}], PACKED)"
+    constants = [
+        '"""Made by `shardmill spec`. Use: dataset.batch(n).map(parse)."""\n',
+        "from typing import Any\n\nimport tensorflow as tf\n",
+        *(f"{name} = {_render_table(table)}" for name, table in tables.items()),
+        f"LABELS = {schema.names('label')!r}",
+        f"WEIGHTS = {schema.names('weight')!r}\n",
     ]
-    return "\n".join(
-        [
-            '"""Made by `shardmill spec`. Use: dataset.batch(n).map(parse)."""\n',
-            "from typing import Any\n\nimport tensorflow as tf\n",
-            *tables,
-            f"LABELS = {schema.names('label')!r}",
-            f"WEIGHTS = {schema.names('weight')!r}\n\n",
-            inspect.getsource(parse_records),
-            f"\ndef parse(records):\n    return parse_records(tf, records, {', '.join(names)})",
-        ]
-    )
+    return "\n\n".join(["\n".join(constants), *functions, f"def parse(records):\n    {body}"])
+
+
+def _render_table(table: dict[str, Any]) -> str:
+    lines = "".join(f"    {key!r}: {_render(entry)},\n" for key, entry in table.items())
+    return f"{{\n{lines}}}" if table else "{}"
+
+
+def _packed(schema: Schema) -> dict[str, Any]:
+    """The shape and the default of each feature."""
+    return {
+        name: (list(feature.shape), None if default is None else default.tolist())
+        for name, feature in schema.features.items()
+        for default in [feature.default_array]
+    }
 
 
 def _tensorflow() -> Any:

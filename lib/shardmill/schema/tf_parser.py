@@ -23,3 +23,25 @@ def parse_records(tf: Any, records: Any, context: Any, sequence: Any, tensors: A
         else:
             parsed[name] = tf.reshape(values, [-1, *shape])
     return parsed
+
+
+def unpack_rows(tf: Any, parsed: Any, counts: Any, features: Any) -> Any:
+    """Turn a batch of packed records, which hold `counts` rows, into one batch of those rows."""
+
+    def unpack(lists: Any, shape: Any, default: Any) -> Any:
+        if None in shape:
+            rows = lists.values
+            filler = tf.RaggedTensor.from_row_lengths(rows.values[:0], tf.zeros(1, tf.int64))
+        else:
+            rows = tf.reshape(lists.flat_values, [-1, *shape])
+            if default is None:
+                return rows
+            filler = tf.constant([default], rows.dtype)
+
+        def filled() -> Any:  # Records from before the feature was added lack it.
+            given = tf.repeat(tf.cast(lists.row_lengths() > 0, tf.int64), counts)
+            return tf.gather(tf.concat([filler, rows], 0), tf.cumsum(given) * given)
+
+        return tf.cond(lists.row_splits[-1] < tf.reduce_sum(counts), filled, lambda: rows)
+
+    return {name: unpack(parsed[name], *facts) for name, facts in features.items()}

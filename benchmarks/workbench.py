@@ -1,0 +1,77 @@
+"""What all write benchmarks share: a Spark session, cached inputs, and the tuned baseline."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+import clicks
+import shardmill
+from shardmill.ingest.spark.session import start_spark
+
+FOLDER = Path("build/bench").absolute()
+OUT = FOLDER / "out"
+CONNECTOR_JAR = os.environ.get("CONNECTOR_JAR", "jars/spark-tfrecord_2.13-0.7.0.jar")
+GZIP = "org.apache.hadoop.io.compress.GzipCodec"
+PARTITIONS = 16
+
+Runner = Callable[[], object]
+
+
+class Workbench:
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        conf = {"spark.jars": CONNECTOR_JAR, "spark.sql.shuffle.partitions": str(PARTITIONS)}
+        return start_spark("local[*]", conf | {"spark.sql.session.timeZone": "UTC"})
+
+    def files(self, name: str, extension: str, tables: Iterable[pa.Table]) -> str:
+        """A folder of the tables, one to a file, made once for each size."""
+        folder = FOLDER / f"{name}-{self.rows}{extension.replace('.', '-')}"
+        if not (folder / "_SUCCESS").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            for number, table in enumerate(tables):
+                clicks.save(table, folder / f"{number:05}{extension}")
+            (folder / "_SUCCESS").touch()
+        return str(folder)
+
+    def click_files(self, extension: str, files: int = clicks.FILES) -> str:
+        tables = (clicks.events(self.rows // files, seed) for seed in range(files))
+        return self.files(f"clicks-in-{files}", extension, tables)
+
+    def read(self, folder: str) -> DataFrame:
+        """Click events through Spark's own readers, with a declared schema."""
+        if folder.endswith("parquet"):
+            return self.spark.read.parquet(folder)
+        if "csv" not in Path(folder).name:
+            return self.spark.read.schema(clicks.spark_schema("array<string>")).json(folder)
+        frame = self.spark.read.schema(clicks.spark_schema("string")).csv(folder, header=True)
+        return frame.withColumn("tags", F.split("tags", r"\|"))
+
+    def baseline(self, frame: DataFrame, **options: str) -> Runner:
+        """The tuned job: one shuffle on a random column, and the connector's own encoder."""
+        times = {name: F.unix_millis(name) for name, kind in frame.dtypes if kind == "timestamp"}
+        keyed = frame.withColumns(times | {"_order": F.rand(0)})
+        shuffled = keyed.repartition(PARTITIONS, "_order").sortWithinPartitions("_order")
+        writer = shuffled.drop("_order").write.format("tfrecord").options(**options)
+        return lambda: writer.save(str(OUT))
+
+    def ours(self, source: object, features: dict = clicks.FEATURES, **keys: object) -> Runner:
+        output = {"path": OUT, "writer": "native"} | keys.pop("output", {})
+        if isinstance(source, DataFrame):
+            pipeline = shardmill.Pipeline(features=features, output=output, **keys)
+            return lambda: shardmill.write(source, pipeline)
+        date = keys.pop("date", None)
+        pipeline = shardmill.Pipeline(source=source, features=features, output=output, **keys)
+        return lambda: shardmill.build(pipeline, date, spark=self.spark)
+
+
+def clear_output() -> None:
+    shutil.rmtree(OUT, ignore_errors=True)

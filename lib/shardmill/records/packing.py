@@ -1,0 +1,40 @@
+"""Many rows in each Example, one list for each feature."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.records.arrays import Spans, list_array, number_array, single_chunk
+from shardmill.records.assemble import assemble
+from shardmill.records.cells import encode_cells
+from shardmill.records.decode import decode
+from shardmill.schema.schema import ROW_COUNT, Schema
+
+
+def records_of(schema: Schema, cells: Iterable[Spans]) -> Iterator[tuple[Spans, int]]:
+    """A shard's records as `assemble` gives them, each chunk with the number of rows in it."""
+    plain, size = schema.unpacked, schema.rows_per_record
+    chunks = (records for part in cells for records in assemble(plain, part))
+    if size == 1:
+        yield from ((records, records.size) for records in chunks)
+        return
+    waiting = plain.arrow_schema().empty_table()
+    for records in chunks:
+        waiting = pa.concat_tables([waiting, pa.table(decode(plain, records))])
+        ready = len(waiting) // size * size
+        yield from _packed(schema, waiting.slice(0, ready))
+        waiting = waiting.slice(ready)
+    yield from _packed(schema, waiting)
+
+
+def _packed(schema: Schema, rows: pa.Table) -> Iterator[tuple[Spans, int]]:
+    if not len(rows):
+        return
+    offsets = np.append(np.arange(0, len(rows), schema.rows_per_record), len(rows))
+    columns = {name: list_array(offsets, single_chunk(rows[name])) for name in schema.features}
+    columns[ROW_COUNT] = number_array(np.diff(offsets))
+    first = 0
+    for records in assemble(schema.as_stored, encode_cells(schema.as_stored, columns).spans()):
+        yield records, int(offsets[first + records.size] - offsets[first])
+        first += records.size
