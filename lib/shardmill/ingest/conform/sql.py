@@ -21,9 +21,10 @@ def columns_used(expression: str, place: str) -> tuple[str, ...]:
     """The dotted names in an expression. `place` is its key in the pipeline, for errors."""
     query = f"SELECT json_serialize_sql({literal(f'SELECT {expression}')})"
     tree = json.loads(connection().sql(query).fetchall()[0][0])
-    if tree["error"]:
+    if tree.get("error_type") == "parser":
         raise PipelineError(f"{place}: {tree['error_message']}. SQL here is DuckDB's.")
-    query_node = tree["statements"][0]["node"] if len(tree["statements"]) == 1 else {}
+    statements = tree.get("statements", [])
+    query_node = statements[0]["node"] if len(statements) == 1 else {}
     items = query_node.get("select_list", [])
     if len(items) != 1 or items[0].get("alias") or query_node["from_table"]["type"] != "EMPTY":
         raise PipelineError(f"{place}: give one SQL expression, not a list or a query")

@@ -56,7 +56,8 @@ def find_header(
     text, names = texts[line], rows[separator][line]
     if head.not_utf8[line]:
         raise InputError(f"{where}, line {line + 1}: {NOT_UTF8}")
-    if len(names) > 2 and any(sum(map(bool, row)) >= len(names) for row in rows[separator][:line]):
+    width = max(sum(map(bool, names)), 2)
+    if any(sum(map(bool, row)) >= width for row in rows[separator][:line]):
         raise InputError(f"{where} has full rows above its header on line {line + 1}: remove them")
     padded = len(names) > 1 and text.count(f"{separator} ") >= len(names) - 1
     quoting = _is_quoted(text, separator, format_, source)
