@@ -1,11 +1,17 @@
 """The commands that build datasets."""
 
+import json
 from argparse import Namespace
+from collections import Counter
+from itertools import groupby
+from typing import Any, get_args
 
 from shardmill.cli.common import overridden_pipeline, say
 from shardmill.cli.summary import summary
 from shardmill.dataset.store import as_day
+from shardmill.errors import ShardmillError
 from shardmill.ingest.building import build_day
+from shardmill.ingest.daily import Daily, Outcome, Status
 from shardmill.ingest.spark.session import LazySpark
 
 
@@ -14,3 +20,48 @@ def ingest(arguments: Namespace) -> None:
     with LazySpark(arguments.master, dict(arguments.conf)) as spark:
         manifest = build_day(pipeline, day, spark, allow_change=arguments.allow_change)
     say(summary(manifest, pipeline.output_path))
+
+
+def daily(arguments: Namespace) -> None:
+    pipeline, days = overridden_pipeline(arguments), map(as_day, (arguments.start, arguments.end))
+    with LazySpark(arguments.master, dict(arguments.conf)) as spark:
+        job = Daily(
+            pipeline, spark, *days, force=arguments.force, allow_change=arguments.allow_change
+        )
+        plan, outcomes = job.plan(), []
+        for outcome in plan if arguments.dry_run else job.build(plan):
+            outcomes.append(outcome)
+            if outcome.manifest:
+                say(summary(outcome.manifest, pipeline.output_path))
+            elif outcome.status == "failed":
+                say(f"{outcome.day} failed: {outcome.reason}")
+    print(json.dumps(_facts(outcomes), indent=2) if arguments.json else _table(outcomes))
+    if failed := sum(outcome.status == "failed" for outcome in outcomes):
+        raise ShardmillError(f"{failed:,} of {len(outcomes):,} days failed")
+
+
+def _facts(outcomes: list[Outcome]) -> dict[str, Any]:
+    counts = Counter(outcome.status for outcome in outcomes)
+    return {
+        "counts": {status: counts[status] for status in get_args(Status)},
+        "days": [
+            {"day": str(outcome.day), "status": outcome.status, "reason": outcome.reason or None}
+            | (outcome.manifest.model_dump(include={"run", "rows"}) if outcome.manifest else {})
+            for outcome in outcomes
+        ],
+    }
+
+
+def _table(outcomes: list[Outcome]) -> str:
+    """A line for each day with news, and one for each stretch of days without."""
+
+    def stretch(outcome: Outcome) -> object:
+        return outcome.status if outcome.status in ("up_to_date", "waiting") else outcome.day
+
+    lines = []
+    for _, group in groupby(outcomes, stretch):
+        first, *rest = group
+        days = f"{first.day} to {rest[-1].day}" if rest else str(first.day)
+        reason = "" if rest and first.status == "up_to_date" else first.reason.partition("\n")[0]
+        lines.append(f"{days:26}{first.status.replace('_', ' '):12}{reason}".rstrip())
+    return "\n".join(lines) or "No day of the input is complete yet."

@@ -106,8 +106,8 @@ class Manifest(Document):
     started: dt.datetime
     published: dt.datetime
     definition: int
-    fingerprint: str | None
-    """Of the input; None where the input has no identity, as with a DataFrame."""
+    fingerprint: dict[str, str]
+    """A digest of each part of the input. A DataFrame has no identity, and so no parts."""
     writer: str
     seed: int
     compression: Compression

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill.dataset.manifest import Manifest, StoredDefinition
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Place, overlapped
 from shardmill.dataset.store import Day, Store, day_name
-from shardmill.errors import DatasetError, PipelineError
-from shardmill.schema.evolution import Definition, check_evolution
+from shardmill.errors import DatasetError, InputError, PipelineError
+from shardmill.schema.evolution import Definition, check_evolution, clashes
 
 RUN_NAME = r"\d{8}T\d{12}Z-[0-9a-f]{8}"
+SILENCE = dt.timedelta(minutes=10)
+"""A run that has shown no sign of life for this long is taken to be dead."""
 _RUN_TIME = "%Y%m%dT%H%M%S%fZ"
 
 
@@ -34,6 +36,12 @@ class Run:
     store: Store
     day: Day
     name: str
+    replaces: int = 0
+    """The number of the day's manifest when the run started."""
+
+    @classmethod
+    def start(cls, store: Store, day: Day) -> "Run":
+        return cls(store, day, new_run_name(), store.last_version(day))
 
     @property
     def folder(self) -> Place:
@@ -45,8 +53,13 @@ class Run:
         return self.folder / "_staging"
 
     @property
+    def claim(self) -> Place:
+        """Written first, and once. A run that has lost it to `vacuum` must not publish."""
+        return self.staging / "claim"
+
+    @property
     def heartbeat(self) -> Place:
-        """Holds the time at which the run's driver was last alive."""
+        """Written again and again while the run's driver is alive."""
         return self.staging / "heartbeat"
 
     @property
@@ -74,12 +87,23 @@ class Run:
             **facts,
         )
         while True:
-            last = self.store.versions().get(self.day, [0])[-1]
+            last = self.store.last_version(self.day)
             current = self.store.manifests([(self.day, last)])[0] if last else None
             if current and current.run == self.name:
                 return current  # The store took our write, and then failed to say so.
-            if current and current.run > self.name:
+            # Clocks decide only between runs that overlap, so a wrong one cannot lock a day.
+            if current and last > self.replaces and current.run > self.name:
                 raise Superseded(current)
+            if self.day and current and current.rows.written and not manifest.rows.written:
+                raise InputError(
+                    f"the input has no rows for {self.day} any more, so the stored day is kept. "
+                    "If its logs have expired, give `daily` a later --from."
+                )
+            if not self.claim.exists():
+                raise DatasetError(
+                    f"{self.folder} was removed while the run stood still, so nothing was "
+                    "published: run it again"
+                )
             try:
                 place = self.store.manifest_place(self.day, last + 1)
                 place.write(manifest.to_json(), replace=False)
@@ -100,18 +124,26 @@ class Run:
                 f"{way}, or write to another `output.path`"
             )
         last = self.store.last_definition_number()
-        if last and _same(self.store.definition(last), definition):
-            return last, True
+        stored = dict(enumerate(overlapped(self.store.definition, range(1, last + 1)), 1))
+        is_last = bool(last) and _same(stored[last], definition)
+        # The usual case needs no manifest: nothing has changed, and nothing ever clashed.
+        is_known = is_last and not any(clashes(old, definition) for old in stored.values())
+        if self.day and not is_known:
+            binding = [stored[number] for number in self._binding(last)]
+            check_evolution(binding, definition, allow_change or is_last)
+        return last, is_last
+
+    def _binding(self, last: int) -> list[int]:
+        """The numbers of the definitions that this day has to fit, newest first."""
         current = self.store.current()
-        in_use = {manifest.definition for manifest in current if manifest.day != self.day}
-        # A definition newer than every manifest belongs to a run that is about to publish.
         newest = max((manifest.definition for manifest in current), default=0)
-        others = sorted(in_use.union(range(newest + 1, last + 1) if self.day else ()))
-        for number in reversed(others):
-            # A change of recipe that was allowed once is not asked about again.
-            allowed = allow_change or number != others[-1]
-            check_evolution(self.store.definition(number), definition, allowed)
-        return last, False
+        numbers = {manifest.definition for manifest in current if manifest.day != self.day}
+        # A fresh definition that no manifest names belongs to a run that is about to publish.
+        for number in range(newest + 1, last + 1):
+            written = self.store.definition_place(number).modified()
+            if written and now() - written < SILENCE:
+                numbers.add(number)
+        return sorted(numbers, reverse=True)
 
     def _register(self, definition: Definition, allow_change: bool) -> int:
         while True:

@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeVar
 
 from shardmill.dataset.manifest import Accounts, Manifest
 from shardmill.dataset.run import Run
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Place, overlapped
 from shardmill.dataset.store import Day, DayLike, Store, as_day, day_name, is_between
 from shardmill.errors import DatasetError, PipelineError, suggest
+from shardmill.schema.evolution import Definition, clashes
 from shardmill.schema.schema import Schema
 
 S = TypeVar("S", bound="Selection")
@@ -25,6 +26,7 @@ class Shard(NamedTuple):
     rows: int
     bytes: int
     checksum: int
+    rows_per_record: int = 1
 
     @property
     def place(self) -> Place:
@@ -52,7 +54,7 @@ class Selection:
                 f"there is no dataset at {store.root}: give the folder that `output.path` names, "
                 "after `shardmill ingest` has built it"
             )
-        definition = store.definition(max(manifest.definition for manifest in manifests))
+        definition = _newest_definition(store, manifests)
         splits = definition.splits.names if definition.splits else ["train"]
         return cls(store, definition.stored, tuple(manifests), tuple(splits))
 
@@ -85,8 +87,9 @@ class Selection:
     @cached_property
     def shards(self) -> list[Shard]:
         """In stored order: by day, then split, then number."""
+        packing = self.schema.rows_per_record
         return [
-            Shard(folder, e.name, m.day, split, m.compression, e.rows, e.bytes, e.checksum)
+            Shard(folder, e.name, m.day, split, m.compression, e.rows, e.bytes, e.checksum, packing)
             for m in self.manifests
             for split in self.splits
             for folder in [self.run_of(m).folder / split]
@@ -106,3 +109,17 @@ class Selection:
     def __repr__(self) -> str:
         days = f", {self.days[0]} to {self.days[-1]}" if self.days[0] else ""
         return f"<Dataset {self.store.root}{days}, {'+'.join(self.splits)}: {len(self):,} rows>"
+
+
+def _newest_definition(store: Store, manifests: list[Manifest]) -> Definition:
+    """Writers refuse a clash, but two that publish in the same instant cannot see each other."""
+    days = {manifest.definition: manifest.day for manifest in manifests}
+    numbers = sorted(days)
+    *older, newest = overlapped(store.definition, numbers)
+    for number, old in zip(numbers, older, strict=False):
+        if clashes(old, newest):
+            raise DatasetError(
+                f"{days[number]} and {days[numbers[-1]]} in {store.root} have schemas that clash: "
+                "build one of them again with the other's pipeline"
+            )
+    return newest

@@ -1,17 +1,45 @@
 """A place in any file system that fsspec knows."""
 
+import datetime as dt
+import errno
 import os
 import uuid
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.errors import SetupError
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+DRAFT_NAME = r"\.[0-9a-f]{32}\.tmp"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_CLIENTS = ("aiobotocore", "aiohttp", "botocore", "gcsfs", "google", "s3fs")
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+_REQUESTS_AT_ONCE = 32
+
+
+def overlapped(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """The results in order. An object store is slow to answer, but answers many at once."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(request, items))
+
+
+@contextmanager
+def as_os_errors() -> Iterator[None]:
+    """An object store's client has its own errors for a lost connection or missing keys."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] not in _CLIENTS:
+            raise
+        raise OSError(errno.EIO, str(error) or type(error).__name__) from error
 
 
 @dataclass(frozen=True)
@@ -68,9 +96,19 @@ class Place:
             return Place(self.scheme, listed)
         return Place(self.scheme, self.path.partition("/")[0] + listed)  # HDFS omits the host.
 
+    @as_os_errors()
     def exists(self) -> bool:
         return bool(self.fs.exists(str(self)))
 
+    @as_os_errors()
+    def modified(self) -> dt.datetime | None:
+        """When the file was last written; None if it is absent."""
+        try:
+            return cast(dt.datetime, self.fs.modified(str(self))).astimezone(dt.timezone.utc)
+        except FileNotFoundError:
+            return None
+
+    @as_os_errors()
     def open(self) -> BinaryIO:
         return cast(BinaryIO, self.fs.open(str(self), "rb"))
 
@@ -78,6 +116,7 @@ class Place:
         self.parent.make_folder()
         return cast(BinaryIO, self.fs.open(str(self), "wb"))
 
+    @as_os_errors()
     def read(self) -> bytes:
         return cast(bytes, self.fs.cat_file(str(self)))
 
@@ -85,14 +124,27 @@ class Place:
         if not self._is_object_store:
             self.fs.makedirs(str(self), exist_ok=True)
 
+    @as_os_errors()
     def entries(self) -> dict[str, dict[str, Any]]:
         """What the folder holds, by name; nothing if it is absent."""
         try:
             listed = self.fs.ls(str(self), detail=True)
         except (FileNotFoundError, NotADirectoryError):
             return {}
-        return {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in listed}
+        places = ((self.found(entry["name"].rstrip("/")), entry) for entry in listed)
+        return {place.name: entry for place, entry in places if place != self}
 
+    def files(self) -> dict[str, int]:
+        """The size of each file below the folder, by relative path. No link is followed."""
+        sizes = {}
+        for name, entry in self.entries().items():
+            if entry["type"] == "directory":
+                sizes |= {f"{name}/{path}": size for path, size in (self / name).files().items()}
+            elif not entry.get("islink"):
+                sizes[name] = entry["size"]
+        return sizes
+
+    @as_os_errors()
     def write(self, content: bytes, *, replace: bool = True) -> None:
         """Make the file appear whole or not at all. Without `replace`, raise FileExistsError."""
         if self._is_object_store:
@@ -112,13 +164,39 @@ class Place:
         finally:
             draft.remove()
 
+    # An object store's `mv` and `rm` would take * and [ in a path for a pattern.
+    @as_os_errors()
     def move_to(self, target: "Place") -> None:
-        self.fs.mv(str(self), str(target))
+        if self._is_object_store:
+            self.fs.cp_file(str(self), str(target))
+            self.remove_file()
+        else:
+            self.fs.mv(str(self), str(target))
 
+    @as_os_errors()
+    def remove_file(self) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm_file(str(self))
+
+    @as_os_errors()
     def remove(self) -> None:
         """Delete a file, or a folder with all it holds, if it is there."""
         with suppress(FileNotFoundError):
-            self.fs.rm(str(self), recursive=True)
+            if self._is_object_store:
+                overlapped(Place.remove_file, map(self.found, self.fs.find(str(self))))
+            else:
+                self.fs.rm(str(self), recursive=True)
+
+    def prune(self) -> None:
+        """Delete the folder and the folders in it, as far as they hold no file."""
+        if self._is_object_store:
+            return
+        for name, entry in self.entries().items():
+            if entry["type"] == "directory":
+                (self / name).prune()
+        with suppress(OSError):
+            if not self.entries():  # On HDFS, `rmdir` does not mind what the folder holds.
+                self.fs.rmdir(str(self))
 
     @property
     def _is_object_store(self) -> bool:
@@ -126,8 +204,12 @@ class Place:
 
     def _link_to(self, target: "Place") -> None:
         if self.is_local:
-            os.link(self.path, target.path)
-        elif target.exists():
+            try:
+                return os.link(self.path, target.path)
+            except OSError as error:
+                if error.errno not in _NO_HARD_LINKS:
+                    raise
+        # HDFS, as Arrow offers it, and FUSE mounts cannot check and rename in one step.
+        if target.exists():
             raise FileExistsError(str(target))
-        else:
-            self.move_to(target)  # HDFS refuses to rename onto an existing file.
+        return self.move_to(target)

@@ -5,10 +5,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 from shardmill.dataset.manifest import Manifest, StoredDefinition
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Place, overlapped
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.schema.evolution import Definition
 
@@ -17,7 +16,9 @@ Day = dt.date | None
 DayLike = dt.date | str | None
 
 UNDATED = "undated"
-_MANIFEST = re.compile(rf"(\d{{4}}-\d\d-\d\d|{UNDATED})\.(\d{{6}})\.json")
+FOLDERS = ("manifests", "runs", "schemas", "vocabularies")
+DAY_NAME = rf"\d{{4}}-\d\d-\d\d|{UNDATED}"
+_MANIFEST = re.compile(rf"({DAY_NAME})\.(\d{{6}})\.json")
 _DEFINITION = re.compile(r"(\d{6})\.json")
 
 
@@ -65,10 +66,14 @@ class Store:
                 versions[named_day(match[1])].append(int(match[2]))
         return dict(versions)
 
+    def last_version(self, day: Day) -> int:
+        """0 for a day that has never been published."""
+        return self.versions().get(day, [0])[-1]
+
     def manifests(self, versions: Iterable[tuple[Day, int]]) -> list[Manifest]:
         places = [self.manifest_place(*version) for version in versions]
-        with ThreadPoolExecutor(1 if self.root.is_local else 32) as pool:
-            return list(map(Manifest.parse, pool.map(_read, places), places))
+        contents = map(_read, places) if self.root.is_local else overlapped(_read, places)
+        return list(map(Manifest.parse, contents, places))
 
     def current(self, start: Day = None, end: Day = None) -> list[Manifest]:
         """The newest manifest of each day, both ends included."""

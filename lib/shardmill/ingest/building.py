@@ -6,12 +6,13 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from shardmill.dataset.manifest import Manifest
-from shardmill.dataset.run import Run, new_run_name, now
+from shardmill.dataset.run import Run, now
+from shardmill.dataset.storage import as_os_errors
 from shardmill.dataset.store import Day, Store
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.ingest.closing import close
 from shardmill.ingest.inline import run_inline
-from shardmill.ingest.inputs import Inputs, inputs_of
+from shardmill.ingest.inputs import Inputs, Survey
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Layout
 from shardmill.ingest.outlet import Outlet, write_natively
@@ -37,11 +38,12 @@ def build_day(
     allow_change: bool = False,
 ) -> Manifest:
     """Publish the day from `frame`, or else from the pipeline's source; or change nothing."""
-    _check_call(pipeline, day, has_frame=frame is not None)
-    job = Job(pipeline, Run(Store(pipeline.output_path), day, new_run_name()))
-    with _storage_errors(job.run):
+    check_call(pipeline, day, has_frame=frame is not None)
+    store = Store(pipeline.output_path)
+    with _storage_errors(store):
+        job = Job(pipeline, Run.start(store, day))
         job.run.check_fit(Definition.of(pipeline), allow_change)
-        inputs = inputs_of(pipeline, day, has_frame=frame is not None)
+        inputs = Survey(pipeline, spark).inputs(day, has_frame=frame is not None)
         with _alive(job.run):
             writer = _run_tasks(job, inputs, frame, spark)
             return close(
@@ -49,11 +51,11 @@ def build_day(
                 "the DataFrame" if frame is not None else pipeline.source.describe(day),
                 allow_change,
                 writer=writer,
-                fingerprint=inputs.fingerprint if inputs.own else None,
+                fingerprint=inputs.fingerprint,
             )
 
 
-def _check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
+def check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
     source = pipeline.source
     if not (has_frame or source.path or source.table):
         raise PipelineError("there is nothing to read: set `source.path` or pass --input")
@@ -68,7 +70,7 @@ def _check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
 def _run_tasks(job: Job, inputs: Inputs, frame: "DataFrame | None", spark: LazySpark) -> str:
     """Returns the name of the writer that was used."""
     pipeline = job.pipeline
-    if pipeline.has_steps or not inputs.own:
+    if pipeline.has_steps or not inputs.own or pipeline.source.reader == "spark":
         session = spark.get()
         from shardmill.ingest.spark.stages import run_rows
 
@@ -95,7 +97,7 @@ def _alive(run: Run) -> Iterator[None]:
             with suppress(Exception):  # The run's own writes will report a failed store.
                 run.heartbeat.write(now().isoformat().encode())
 
-    run.heartbeat.write(now().isoformat().encode())
+    run.claim.write(run.name.encode())
     thread = threading.Thread(target=beat, daemon=True)
     thread.start()
     try:
@@ -105,13 +107,13 @@ def _alive(run: Run) -> Iterator[None]:
         thread.join()
         with suppress(Exception):  # What stays is left to `vacuum`.
             run.staging.remove()
-            if not run.folder.entries():
-                run.folder.remove()
+            run.folder.prune()
 
 
 @contextmanager
-def _storage_errors(run: Run) -> Iterator[None]:
+def _storage_errors(store: Store) -> Iterator[None]:
     try:
-        yield
+        with as_os_errors():
+            yield
     except OSError as error:
-        raise DatasetError(f"cannot write to {run.store.root}: {error}") from error
+        raise DatasetError(f"cannot write to {store.root}: {error}") from error

@@ -32,7 +32,7 @@ class Job:
 
     def guarded(self, output: Iterator[T]) -> Iterator[T]:
         """Run a task so that bad input stops the job with its own message, and without retries."""
-        if not self.run.heartbeat.exists():
+        if not self.run.claim.exists():
             raise SetupError(
                 f"a task cannot see {self.run.store.root}: `output.path` must be storage that the "
                 "driver and all executors share, and have credentials for"

@@ -1,17 +1,22 @@
 """Which changes to a pipeline the days already stored can live with."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardmill.errors import PipelineError
+from shardmill.schema.feature import Feature
 from shardmill.schema.model import Model
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import Schema
 from shardmill.schema.splits import Splits
+from shardmill.schema.steps import History
 
 _MEANING = ("type", "shape", "default", "encoding", "context")
-_RECIPE = ("from", "expr", "format", "separator", "entries")
+_RECIPE = (
+    *("from", "expr", "format", "separator", "entries"),
+    *("nulls", "fill", "pad", "truncate", "max_length"),
+)
 
 
 class Definition(Model):
@@ -19,28 +24,59 @@ class Definition(Model):
 
     stored: Schema
     splits: Splits | None = None
+    split_key_type: str | None = None
+    """The type decides the key's text, and so its hash."""
+    timezone: str = "UTC"
+    history: dict[str, History] = {}
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Definition":
-        return cls(stored=pipeline.schema, splits=pipeline.splits)
+        return cls(
+            stored=pipeline.schema,
+            splits=pipeline.splits,
+            split_key_type=pipeline.splits and pipeline.column(pipeline.splits.by).type,
+            timezone=pipeline.source.timezone,
+            history=pipeline.history,
+        )
 
 
-class _Change(NamedTuple):
+class _Pair(NamedTuple):
     place: str
-    old: str
-    new: str
-    alters_meaning: bool
+    old: Any
+    new: Any
+    is_meaning: bool
+
+    @property
+    def texts(self) -> tuple[str, str, str]:
+        return self.place, _shown(self.old), _shown(self.new)
+
+    @property
+    def differs(self) -> bool:
+        # The order of splits matters, NaN equals itself, and 0 is 0.0.
+        is_same = self.old == self.new and not isinstance(self.old, dict)
+        return not is_same and _shown(self.old) != _shown(self.new)
 
 
-def check_evolution(old: Definition, new: Definition, allow_change: bool) -> None:
-    """Refuse a definition under which the records of `old` would mean something else."""
-    changes = [c for c in _changes(old, new) if c.alters_meaning or not allow_change]
+def clashes(old: Definition, new: Definition) -> bool:
+    """Whether the records of `old` would mean something else under `new`."""
+    return any(pair.is_meaning and pair.differs for pair in _pairs(old, new))
+
+
+def check_evolution(stored: Sequence[Definition], new: Definition, allow_change: bool) -> None:
+    """Refuse a definition that does not fit the stored ones, which come newest first."""
+    changes: dict[str, _Pair] = {}
+    settled: set[str] = set()
+    for pair in (pair for old in stored for pair in _pairs(old, new)):
+        # A recipe is compared with its newest version alone: older changes were allowed then.
+        if pair.differs and (pair.is_meaning or not (allow_change or pair.place in settled)):
+            changes.setdefault(pair.place, pair)
+        settled.add(pair.place)
     if not changes:
         return
-    rows = [("", "stored", "this pipeline"), *(change[:3] for change in changes)]
+    rows = [("", "stored", "this pipeline"), *(change.texts for change in changes.values())]
     widths = [max(len(row[column]) for row in rows) for column in range(2)]
     table = "\n".join(f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}" for a, b, c in rows)
-    if any(change.alters_meaning for change in changes):
+    if any(change.is_meaning for change in changes.values()):
         way = (
             "Undo the change, store the changed feature under a new name with a default, "
             "or build a new dataset at another `output.path`."
@@ -50,28 +86,35 @@ def check_evolution(old: Definition, new: Definition, allow_change: bool) -> Non
     raise PipelineError(f"the pipeline does not fit the days already stored:\n{table}\n{way}")
 
 
-def _changes(old: Definition, new: Definition) -> Iterator[_Change]:
-    def compare(place: str, before: Any, after: Any, meaning: bool) -> Iterator[_Change]:
-        texts = [json.dumps(value, default=str).strip('"') for value in (before, after)]
-        # Dicts are compared as text because the order of splits matters; 0 and 0.0 are the same.
-        if texts[0] != texts[1] and (isinstance(before, dict) or before != after):
-            yield _Change(place, texts[0], texts[1], meaning)
-
-    yield from compare("output.record", old.stored.record, new.stored.record, True)
+def _pairs(old: Definition, new: Definition) -> Iterator[_Pair]:
+    for key in sorted(Schema.model_fields.keys() - {"features"}):
+        yield _Pair(f"output.{key}", getattr(old.stored, key), getattr(new.stored, key), True)
     for key in Splits.model_fields:
         before, after = (getattr(side.splits, key, None) for side in (old, new))
-        yield from compare(f"splits.{key}", before, after, True)
+        yield _Pair(f"splits.{key}", before, after, True)
+    if old.splits and new.splits:
+        yield _Pair("the type of splits.by", old.split_key_type, new.split_key_type, True)
+    yield _Pair("source.timezone", old.timezone, new.timezone, False)
+    for name in (name for name in new.history if name in old.history):
+        for key, value in new.history[name]:
+            yield _Pair(f"history.{name}.{key}", getattr(old.history[name], key), value, False)
     for name, feature in new.stored.features.items():
-        if name not in old.stored.features:
-            if feature.is_required:
-                yield _Change(f"features.{name}", "absent", "new, with no default", True)
-            continue
-        before, after = (
-            side.model_dump(by_alias=True) | {"from": side.from_ or name}
-            for side in (old.stored.features[name], feature)
-        )
-        for key in (*_MEANING, *_RECIPE):
-            # Old records all hold a feature that was required, so a new default changes none.
-            if key != "default" or not old.stored.features[name].is_required:
-                place = f"features.{name}.{key}"
-                yield from compare(place, before[key], after[key], key in _MEANING)
+        if name in old.stored.features:
+            yield from _feature_pairs(name, old.stored.features[name], feature)
+        elif feature.is_required:
+            yield _Pair(f"features.{name}", "absent", "new, with no default", True)
+
+
+def _feature_pairs(name: str, old: Feature, new: Feature) -> Iterator[_Pair]:
+    before, after = (
+        side.model_dump(by_alias=True) | {"from": side.from_ or name} for side in (old, new)
+    )
+    for key in (*_MEANING, *_RECIPE):
+        # Old records all hold a feature that was required, so a new default changes none.
+        if key != "default" or not old.is_required:
+            yield _Pair(f"features.{name}.{key}", before[key], after[key], key in _MEANING)
+
+
+def _shown(value: Any) -> str:
+    is_plain = isinstance(value, str) and value not in ("", "null")
+    return value if is_plain else json.dumps(value, default=str)

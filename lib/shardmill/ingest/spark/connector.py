@@ -7,6 +7,7 @@ from pyspark.sql import DataFrame, SparkSession
 from shardmill.errors import SetupError
 from shardmill.ingest.closing import connector_folder
 from shardmill.ingest.job import Job
+from shardmill.ingest.spark.listing import hadoop_uri
 
 _CODECS = {"gzip": "GzipCodec", "zlib": "DefaultCodec"}
 
@@ -47,10 +48,7 @@ def save_records(records: DataFrame, job: Job) -> None:
     }
     if codec := _CODECS.get(job.pipeline.output.compression):
         options["codec"] = f"org.apache.hadoop.io.compress.{codec}"
-    folder = connector_folder(job)
-    # Plain Hadoop knows S3 only as s3a; platforms that know s3 know both.
-    uri = re.sub(r"^s3://", "s3a://", folder.uri)
-    records.write.format("tfrecord").options(**options).save(uri)
+    records.write.format("tfrecord").options(**options).save(hadoop_uri(connector_folder(job)))
 
 
 def _has_connector(spark: SparkSession) -> bool:

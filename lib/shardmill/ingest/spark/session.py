@@ -54,6 +54,8 @@ class LazySpark:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if _is_submitted() and "SPARK_YARN_STAGING_DIR" in os.environ:
+            self.get()  # YARN fails a cluster-mode driver that never starts Spark.
         if self._session is not None and self._is_ours:
             self._session.stop()
 

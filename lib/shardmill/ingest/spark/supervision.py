@@ -34,7 +34,9 @@ def settings(spark: SparkSession, wanted: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def plain_errors(
+    heading: str = "the Spark job failed, and nothing was published",
+) -> Iterator[None]:
     """Report a failed Spark job by its first cause alone. The original stays as `__context__`."""
     try:
         yield
@@ -46,7 +48,7 @@ def plain_errors() -> Iterator[None]:
             raise getattr(errors, ours[1], ShardmillError)(ours[2]) from None
         causes = _CAUSE.findall(text) or text.strip().splitlines()[:1] or [repr(error)]
         cause = causes[-1].removeprefix("Caused by").lstrip(": ")[:1000]
-        raise ShardmillError(f"the Spark job failed, and nothing was published: {cause}") from None
+        raise ShardmillError(f"{heading}: {cause}") from None
 
 
 @contextmanager

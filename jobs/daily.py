@@ -1,0 +1,9 @@
+"""`shardmill daily` for spark-submit: jobs/daily.py PIPELINE [--from D] [--to D]"""
+
+import sys
+
+from shardmill.cli import main
+
+# Some platforms count any SystemExit as a failure, even one with status 0.
+if __name__ == "__main__" and (status := main(["daily", *sys.argv[1:]])):
+    sys.exit(status)

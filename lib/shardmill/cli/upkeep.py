@@ -1,0 +1,49 @@
+"""The commands that look after a dataset."""
+
+import datetime as dt
+import re
+from argparse import Namespace
+
+from tqdm import tqdm
+
+from shardmill.cli.common import dataset_path, say, selected, size_of
+from shardmill.dataset.run import now
+from shardmill.dataset.store import Store
+from shardmill.dataset.vacuum import find_garbage
+from shardmill.errors import DatasetError, PipelineError
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def verify(arguments: Namespace) -> None:
+    from shardmill.dataset.verify import problems_of
+
+    dataset = selected(arguments)
+    shards, damaged = len(dataset.shards), 0
+    checked = tqdm(problems_of(dataset), total=shards, unit="shard", disable=None, leave=False)
+    for problem in filter(None, checked):
+        tqdm.write(problem)
+        damaged += 1
+    if damaged:
+        raise DatasetError(f"{damaged:,} of {shards:,} shards are damaged")
+    print(f"All is well: {len(dataset):,} rows in {shards:,} shard{'s' * (shards != 1)}.")
+
+
+def vacuum(arguments: Namespace) -> None:
+    retain, store = _duration(arguments.retain), Store(dataset_path(arguments.dataset))
+    runs = size = 0
+    for garbage in find_garbage(store, retain, now()):
+        if not arguments.dry_run:
+            garbage.remove()
+        freed = sum(garbage.files.values())
+        print(f"{garbage.reason:12}{size_of(freed):>9}  {garbage.run.folder}")
+        runs, size = runs + 1, size + freed
+    verb = "Would remove" if arguments.dry_run else "Removed"
+    say(f"{verb} {runs:,} run{'s' * (runs != 1)}, {size_of(size)}.")
+
+
+def _duration(text: str) -> dt.timedelta:
+    match = re.fullmatch(r"(\d{1,6})([smhd])|0", text)
+    if match is None:
+        raise PipelineError(f"--retain {text}: give a duration with its unit, such as 12h or 30d")
+    return dt.timedelta(**{_UNITS[match[2] or "s"]: int(match[1] or 0)})

@@ -1,0 +1,118 @@
+"""Keeping a dataset up to date: which days are due, and building them one after another."""
+
+import datetime as dt
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from shardmill.dataset.manifest import Manifest
+from shardmill.dataset.run import Run, now
+from shardmill.dataset.storage import overlapped
+from shardmill.dataset.store import Day, Store
+from shardmill.errors import PipelineError, SetupError, ShardmillError
+from shardmill.ingest.building import build_day, check_call
+from shardmill.ingest.inputs import Survey
+from shardmill.ingest.sources.dates import first_date
+from shardmill.ingest.sources.listing import NoInput
+from shardmill.ingest.spark.session import LazySpark
+from shardmill.schema.evolution import Definition
+from shardmill.schema.pipeline import Pipeline
+from shardmill.schema.source import Source
+
+Status = Literal["built", "due", "up_to_date", "waiting", "failed"]
+_DAY = dt.timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    day: dt.date
+    status: Status
+    reason: str = ""
+    manifest: Manifest | None = None
+    """Of a day that was built just now."""
+
+
+def last_complete_day(source: Source, moment: dt.datetime) -> dt.date:
+    """The last day that has ended in the source's time zone, and whose late events are in."""
+    return (moment - source.lateness).astimezone(ZoneInfo(source.timezone)).date() - _DAY
+
+
+@dataclass(frozen=True)
+class Daily:
+    pipeline: Pipeline
+    spark: LazySpark
+    start: Day = None
+    end: Day = None
+    force: bool = False
+    allow_change: bool = False
+
+    def plan(self) -> list[Outcome]:
+        """Each day of the range, none of them built yet. Files are listed without Spark."""
+        self._check_call()
+        store, survey = Store(self.pipeline.output_path), Survey(self.pipeline, self.spark)
+        versions = store.versions()
+        end = self.end or last_complete_day(self.pipeline.source, now())
+        start = self.start or self._first_day(survey, [day for day in versions if day], end)
+        days = [start + n * _DAY for n in range((end - start).days + 1)]
+
+        def judge(day: dt.date) -> Outcome:
+            try:
+                published = store.manifests((day, n) for n in versions.get(day, [])[-1:])
+                return self._judge(day, survey, published[0] if published else None)
+            except (PipelineError, SetupError):
+                raise
+            except (ShardmillError, OSError) as error:
+                return Outcome(day, "failed", str(error))
+
+        outcomes = list(map(judge, days)) if survey.needs_spark else overlapped(judge, days)
+        if due := [outcome.day for outcome in outcomes if outcome.status == "due"]:
+            Run.start(store, due[0]).check_fit(Definition.of(self.pipeline), self.allow_change)
+        return outcomes
+
+    def build(self, plan: list[Outcome]) -> Iterator[Outcome]:
+        """The plan with its due days built, oldest first. A day that fails stops no other."""
+        for outcome in plan:
+            yield self._build(outcome) if outcome.status == "due" else outcome
+
+    def _check_call(self) -> None:
+        check_call(self.pipeline, dt.date.min, has_frame=False)
+        if not self.pipeline.source.is_dated:
+            raise PipelineError(
+                "`daily` cannot tell the days apart: put {date} in `source.path`, or set "
+                "`source.day`. For one undated dataset, use `shardmill ingest`."
+            )
+        if self.start and self.end and self.start > self.end:
+            raise PipelineError(f"--from {self.start} lies after --to {self.end}")
+
+    def _first_day(self, survey: Survey, published: list[dt.date], end: dt.date) -> dt.date:
+        source = self.pipeline.source
+        filed = first_date(source, survey.lister(source)) if source.path else None
+        if known := [*published[:1], *([filed] if filed else [])]:
+            return min(*known, end) if self.end else min(known)
+        if source.path and source.has_dated_location:
+            raise NoInput(f"no input matches {source.describe(None)} on any date")
+        raise PipelineError("this source does not tell its first day: pass --from, this once")
+
+    def _judge(self, day: dt.date, survey: Survey, published: Manifest | None) -> Outcome:
+        try:
+            fingerprint = survey.inputs(day).fingerprint
+        except NoInput as error:
+            if published and not self.force:
+                return Outcome(day, "up_to_date", "its input is gone, so it is kept")
+            # Whoever names the last day expects it; otherwise the logs may yet come.
+            return Outcome(day, "failed" if self.end else "waiting", str(error))
+        if published is None:
+            return Outcome(day, "due", "missing")
+        # A part that is gone altogether has expired, and a rebuild could only lose rows.
+        if fingerprint.items() - published.fingerprint.items():
+            return Outcome(day, "due", "input changed")
+        return Outcome(day, "due", "forced") if self.force else Outcome(day, "up_to_date")
+
+    def _build(self, due: Outcome) -> Outcome:
+        try:
+            manifest = build_day(self.pipeline, due.day, self.spark, allow_change=self.allow_change)
+        except Exception as error:  # A user's `transform` may raise anything.
+            is_ours = isinstance(error, ShardmillError)
+            return Outcome(due.day, "failed", str(error) if is_ours else repr(error))
+        return replace(due, status="built", manifest=manifest)

@@ -1,0 +1,160 @@
+"""`source.reader: spark`: Spark fetches the input, and our readers parse what it hands over."""
+
+import dataclasses
+import io
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from shardmill.dataset.storage import Place
+from shardmill.errors import InputError
+from shardmill.ingest.sources.batch import Batch, Request, bind, root_names
+from shardmill.ingest.sources.lines import Lines
+from shardmill.ingest.sources.listing import InputFile
+from shardmill.ingest.sources.pieces import Piece
+from shardmill.ingest.sources.reader import parse_lines, read_piece
+from shardmill.ingest.sources.tabular import typed_batch
+from shardmill.ingest.spark.listing import exact_uri, listed_place
+from shardmill.records.arrays import Strings, numbers_of
+from shardmill.schema.schema import spark_name
+from shardmill.schema.source import Source
+
+Parts = Iterator[pa.RecordBatch]
+Parsed = Iterator[tuple[str, Batch]]
+
+_MOST_WHOLE_BYTES = 1 << 30
+# A cluster may be set to pass over such files, which would lose their rows unseen.
+_STRICT: dict[str, Any] = {"ignoreCorruptFiles": False, "ignoreMissingFiles": False}
+_FILE = "_metadata.file_path"
+
+
+class Fetch(NamedTuple):
+    frame: DataFrame
+    parse: Callable[[Parts], Parsed]
+    """For `frame.mapInArrow`: gives each batch with the name of where it came from."""
+
+
+def fetch(
+    spark: SparkSession, source: Source, files: list[InputFile], requests: list[Request]
+) -> list[Fetch]:
+    """One fetch for each way of reading that the files need."""
+    ways: dict[Callable[..., Fetch], list[InputFile]] = {}
+    for file in files:
+        ways.setdefault(_way(file, source), []).append(file)
+    return [way(spark, source, some, requests) for way, some in ways.items()]
+
+
+def _way(file: InputFile, source: Source) -> Callable[..., Fetch]:
+    if file.format == "parquet" and file.compression == "none":
+        return _rows
+    # Hadoop knows a codec by these endings alone, and would take any other file for plain text.
+    is_known = file.compression == "none" or file.place.name.endswith((".gz", ".bz2"))
+    if file.format in ("jsonl", "regex") and source.encoding == "utf-8" and is_known:
+        return _lines
+    if file.size > _MOST_WHOLE_BYTES:
+        raise InputError(
+            f"{file.place} is larger than 1 GiB, and Spark can only fetch such a file whole: "
+            "split it, or give Python access to it and leave out `source.reader`"
+        )
+    return _whole
+
+
+def _lines(
+    spark: SparkSession, source: Source, files: list[InputFile], requests: list[Request]
+) -> Fetch:
+    file_at = _finder(files)
+
+    def parse(parts: Parts) -> Parsed:
+        for (uri, start), stretches in groupby(_stretches(parts), key=lambda pair: pair[0]):
+            file, count = file_at(uri), 0
+            origin = f"{file.place}, from byte {start}" if start else str(file.place)
+            for _, part in stretches:
+                lines = Lines.of(Strings.of(part["line"]).spans(), count)
+                batch = parse_lines(lines, source, requests, file)
+                yield origin, _with_partitions(batch, file, requests)
+                count += part.num_rows
+
+    frame = _reader(spark, "text", files)
+    return Fetch(frame.select(*_position(), F.col("value").cast("binary").alias("line")), parse)
+
+
+def _rows(
+    spark: SparkSession, source: Source, files: list[InputFile], requests: list[Request]
+) -> Fetch:
+    frame, file_at = _reader(spark, "parquet", files, mergeSchema=True), _finder(files)
+    bound = bind(requests, frame.columns, str(files[0].place), files[0].partitions)
+    names = list(bound)
+
+    def parse(parts: Parts) -> Parsed:
+        for (uri, _), part in _stretches(parts):
+            columns = dict(zip(names, part.columns[3:], strict=True))
+            batch = typed_batch(columns, part["row"][0].as_py(), part.num_rows)
+            yield str(file_at(uri).place), _with_partitions(batch, file_at(uri), requests)
+
+    used = [F.col(spark_name(frame.columns[at])).alias(f"c{at}") for at in bound.values()]
+    return Fetch(
+        frame.select(*_position(), F.col("_metadata.row_index").alias("row"), *used), parse
+    )
+
+
+def _whole(
+    spark: SparkSession, source: Source, files: list[InputFile], requests: list[Request]
+) -> Fetch:
+    file_at = _finder(files)
+
+    def parse(parts: Parts) -> Parsed:
+        for part in parts:
+            for uri, content in zip(part["uri"].to_pylist(), part["content"], strict=True):
+                file = file_at(uri)
+                held = _Held(file.place.scheme, file.place.path, content.as_py())
+                size = len(held.content)
+                piece = Piece(file._replace(place=held, size=size), 0, size, 0)
+                yield from ((str(held), batch) for batch in read_piece(piece, source, requests))
+
+    frame = _reader(spark, "binaryFile", files)
+    return Fetch(frame.select(F.col(_FILE).alias("uri"), "content"), parse)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Held(Place):
+    """A file whose bytes are already here."""
+
+    content: bytes
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self.content)
+
+
+def _reader(spark: SparkSession, format_: str, files: list[InputFile], **options: Any) -> DataFrame:
+    uris = [exact_uri(file.place) for file in files]
+    return spark.read.load(uris, format_, recursiveFileLookup=True, **_STRICT, **options)
+
+
+def _finder(files: list[InputFile]) -> Callable[[str], InputFile]:
+    by_path, near = {file.place.path: file for file in files}, files[0].place
+    return lambda uri: by_path[listed_place(near, uri).path]
+
+
+def _position() -> list[Any]:
+    return [F.col(_FILE).alias("uri"), F.col("_metadata.file_block_start").alias("start")]
+
+
+def _stretches(parts: Parts) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
+    """Spark's batches, cut where one block of a file ends and another begins."""
+    for part in (part for part in parts if part.num_rows):
+        uris, starts = part["uri"].dictionary_encode().indices, numbers_of(part["start"])
+        changes = np.flatnonzero(np.diff(numbers_of(uris)) | np.diff(starts)) + 1
+        for first, last in zip([0, *changes], [*changes, part.num_rows], strict=True):
+            yield (part["uri"][first].as_py(), int(starts[first])), part.slice(first, last - first)
+
+
+def _with_partitions(batch: Batch, file: InputFile, requests: list[Request]) -> Batch:
+    for name, value in file.partitions.items():
+        if name in root_names(requests) and not batch.has(name):
+            batch.columns[name] = pa.repeat(pa.scalar(value, pa.large_string()), len(batch))
+    return batch

@@ -1,0 +1,74 @@
+"""Looking for input with Spark's credentials, for `source.reader: spark`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from shardmill.dataset.storage import Place
+from shardmill.errors import ShardmillError
+from shardmill.ingest.sources.listing import Entries, Lister
+from shardmill.ingest.spark.supervision import plain_errors
+
+
+def hadoop_uri(place: Place) -> str:
+    """Plain Hadoop knows S3 only as s3a; platforms that know s3 know both."""
+    return re.sub(r"^s3://", "s3a://", place.uri)
+
+
+def exact_uri(place: Place) -> str:
+    """For Spark's readers, which take every path for a pattern."""
+    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", hadoop_uri(place))
+
+
+def listed_place(near: Place, uri: str) -> Place:
+    """The place of a `_metadata.file_path`."""
+    path = unquote(uri.partition(":")[2])
+    return Place(near.scheme, "/" + path.lstrip("/") if near.is_local else path.removeprefix("//"))
+
+
+class SparkLister(Lister):
+    def __init__(self, spark: SparkSession) -> None:
+        self._spark = spark
+
+    def exists(self, place: Place) -> bool:
+        with _as_os_errors():
+            return self._load(exact_uri(place)) is not None
+
+    def names(self, pattern: Place) -> list[Place]:
+        return list(self.files(pattern))
+
+    def files(self, pattern: Place) -> Entries:
+        # Braces mean nothing in our patterns, and Hadoop has no ** but looks into folders anyway.
+        uri = re.sub(r"[\\{}]|(?<=\[)\[(?=\])", r"\\\g<0>", hadoop_uri(pattern))
+        with _as_os_errors():
+            if (frame := self._load(uri)) is None:
+                return {}
+            facts = ("_metadata.file_path", "length", F.unix_millis("modificationTime"))
+            return {
+                listed_place(pattern, path): {"size": size, "mtime": time}
+                for path, size, time in frame.select(*facts).collect()
+            }
+
+    def _load(self, uri: str) -> DataFrame | None:
+        try:
+            frame = self._spark.read.load(uri, "binaryFile", recursiveFileLookup=True)
+            frame.schema  # noqa: B018 - Spark Connect resolves paths only when asked.
+        except AnalysisException as error:
+            if "PATH_NOT_FOUND" in str(error):
+                return None
+            raise
+        return frame
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        with plain_errors("Spark says"):
+            yield
+    except ShardmillError as error:
+        raise OSError(str(error)) from None
