@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from shardmill.dataset.figures import FeatureStatistics
+from shardmill.dataset.figures import FeatureStatistics, Statistics
 from shardmill.dataset.sketches import Distribution, Sketch, TopValues
 from shardmill.schema.feature import Feature
 from shardmill.schema.pipeline import Drift
@@ -18,6 +18,7 @@ _DEVIATIONS = 4
 _LARGEST_GAP = 2.3  # Times the square root of 1/n + 1/m; the bound of Kolmogorov and Smirnov.
 _COMPARED_VALUES, _LEAST_COUNT = 64, 5
 
+BySplit = Mapping[str, Statistics]
 Measure = Literal["rows_change", "missing_change", "distance"]
 
 
@@ -72,18 +73,13 @@ class _Gap(NamedTuple):
 
 
 def measure_drift(
-    day: Mapping[str, FeatureStatistics],
-    before: Sequence[Mapping[str, FeatureStatistics]],
-    features: Mapping[str, Feature],
-    window: int,
+    day: BySplit, before: Sequence[BySplit], features: Mapping[str, Feature], window: int
 ) -> DayDrift:
     """Compare the row count, and each of `features` with the earlier days that have it."""
     changes = [_rows_change(day, before)] if before else []
     for name, feature in features.items():
-        earlier = [other[name] for other in before if name in other]
-        if name not in day or not earlier:
+        if not ((old := _pooled(name, before)) and (new := _pooled(name, [day]))):
             continue
-        new, old = day[name], FeatureStatistics.merged(earlier)
         gap = _share_gap("missing", new.missing, new.rows, old.missing, old.rows)
         changes.append(Change(measure="missing_change", feature=name, **gap._asdict()))
         if gaps := list(_value_gaps(new, old, feature)):
@@ -92,10 +88,15 @@ def measure_drift(
     return DayDrift(window=window, days=len(before), changes=changes)
 
 
-def _rows_change(
-    day: Mapping[str, FeatureStatistics], before: Sequence[Mapping[str, FeatureStatistics]]
-) -> Change:
-    rows, *earlier = (max((f.rows for f in one.values()), default=0) for one in (day, *before))
+def _pooled(name: str, days: Sequence[BySplit]) -> FeatureStatistics | None:
+    parts = [split[name] for day in days for split in day.values() if name in split]
+    return FeatureStatistics.merged(parts, without="distinct") if parts else None
+
+
+def _rows_change(day: BySplit, before: Sequence[BySplit]) -> Change:
+    rows, *earlier = (
+        sum(next(iter(split.values())).rows for split in one.values()) for one in (day, *before)
+    )
     usual = statistics.median(earlier)
     deviation = math.sqrt((rows + usual) / 2 * (1 + 1 / len(earlier)))  # As of Poisson counts.
     return Change(

@@ -28,13 +28,15 @@ class FeatureStatistics(Sketch):
     """Of the outer dimension of a list of any length. Missing lists are left out."""
 
     @classmethod
-    def merged(cls, parts: Sequence["FeatureStatistics"]) -> "FeatureStatistics":
+    def merged(cls, parts: Sequence["FeatureStatistics"], without: str = "") -> "FeatureStatistics":
         fields: dict[str, Any] = {
             name: sum(getattr(part, name) for part in parts)
             for name in ("rows", "missing", "values")
         }
         for name in ("moments", "distribution", "top", "distinct", "lengths"):
-            if found := [sketch for part in parts if (sketch := getattr(part, name))]:
+            if name != without and (
+                found := [sketch for part in parts if (sketch := getattr(part, name))]
+            ):
                 fields[name] = found[0].merged(found) if found[1:] else found[0]
         return cls(**fields)
 
@@ -112,6 +114,10 @@ class FeatureStatistics(Sketch):
             for value, count in zip(values.tolist(), repeats.tolist(), strict=True)
         ]
         return Moments.merged([self.moments, *parts] if self.moments else parts)
+
+
+Statistics = dict[str, FeatureStatistics]
+"""By feature."""
 
 
 def _repeated(value: float, count: int) -> Moments:

@@ -2,8 +2,8 @@
 
 import math
 import struct
-from collections import Counter
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import datasketches
@@ -12,7 +12,7 @@ import numpy.typing as npt
 from pydantic import BaseModel, ConfigDict
 
 Numbers = npt.NDArray[Any]
-TOP_VALUES = 256
+_TOP_VALUES = 256
 _THINNED_POINTS = 256
 _THETA_HEAD = struct.Struct("<BBBxxBHI4xq")
 _THETA_KIND = (3, 3, 3, 0x1A, 0x93CC)  # Three words, version 3, compact, ordered, the default seed.
@@ -77,26 +77,29 @@ class Sampled(Sketch):
         variance = sum(part.total**2 / part.draws for part in parts if part.draws)
         return {"total": total, "draws": total**2 / variance if variance else 0}
 
-    def _scaling(self, total: int) -> tuple[float, dict[str, Any]]:
-        changes = {"total": total, "is_exact": self.is_exact and total == self.total}
-        return total / (self.total or 1), changes
-
 
 class Distribution(Sampled):
-    """Rising numbers, and how many values each stands for."""
-
-    values: list[float]
-    counts: list[float]
+    points: bytes
+    """Rising float64s, and then how many values each stands for."""
     rank_error: float = 0
     """How far thinning may have moved the share of values below any number."""
 
+    @property
+    def values(self) -> Numbers:
+        return np.frombuffer(self.points, count=len(self.points) // 16)
+
+    @property
+    def counts(self) -> Numbers:
+        return np.frombuffer(self.points, offset=len(self.points) // 2)
+
     @classmethod
     def merged(cls, parts: Sequence["Distribution"]) -> "Distribution":
-        values, places = np.unique(np.concatenate([p.values for p in parts]), return_inverse=True)
-        counts = np.bincount(places, np.concatenate([part.counts for part in parts]))
+        values = np.concatenate([part.values for part in parts])
+        order = values.argsort(kind="stable")
+        values, counts = values[order], np.concatenate([part.counts for part in parts])[order]
+        firsts = np.concatenate([[True], values[1:] != values[:-1]]).nonzero()[0]
         return cls(
-            values=values.tolist(),
-            counts=counts.tolist(),
+            points=values[firsts].tobytes() + np.add.reduceat(counts, firsts).tobytes(),
             rank_error=max(part.rank_error for part in parts),
             is_exact=all(part.is_exact for part in parts),
             **cls._pooled(parts),
@@ -105,15 +108,13 @@ class Distribution(Sampled):
     @classmethod
     def of(cls, values: Numbers, counts: Numbers, draws: float, most: int) -> "Distribution":
         """Keeps up to `most` distinct values whole; of more, only evenly spaced quantiles."""
-        total, is_exact = float(counts.sum()), len(values) <= most
-        points = min(_THINNED_POINTS, most // 2)
+        below, points = counts.cumsum(), min(_THINNED_POINTS, most // 2)
+        total, is_exact = float(below[-1]), len(values) <= most
         if not is_exact:
-            ranks = (np.arange(points) + 0.5) * (total / points)
-            places, repeats = np.unique(counts.cumsum().searchsorted(ranks), return_counts=True)
-            values, counts = values[places], repeats * (total / points)
+            values = values[below.searchsorted(np.arange(0.5, points) * (total / points))]
+            counts = np.full(points, total / points)
         return cls(
-            values=values.tolist(),
-            counts=counts.tolist(),
+            points=np.concatenate([values, counts], dtype=np.float64).tobytes(),
             rank_error=0 if is_exact else 0.5 / points,
             total=total,
             draws=draws,
@@ -122,21 +123,21 @@ class Distribution(Sampled):
 
     def settled(self, total: int, most: int) -> "Distribution":
         """Scaled to stand for `total` values, and no larger than `of` would make it."""
-        factor, changes = self._scaling(total)
-        if factor == 1 and len(self.values) <= most:
+        if total == self.total and len(self.values) <= most:
             return self
-        new = self.of(np.array(self.values), np.array(self.counts) * factor, self.draws, most)
-        changes["is_exact"] &= new.is_exact
-        return new.model_copy(update=changes | {"rank_error": self.rank_error + new.rank_error})
+        new = self.of(self.values, self.counts * (total / self.total), self.draws, most)
+        is_exact = self.is_exact and new.is_exact and total == self.total
+        rank_error = self.rank_error + new.rank_error
+        return new.model_copy(update={"is_exact": is_exact, "rank_error": rank_error})
 
     def quantile(self, rank: float) -> float:
         """The least value that this share of all values does not exceed."""
-        below = np.cumsum(self.counts)
-        return self.values[min(int(below.searchsorted(rank * below[-1])), len(below) - 1)]
+        below = self.counts.cumsum()
+        return float(self.values[below.searchsorted(rank * below[-1])])
 
     def shares_up_to(self, bounds: Numbers) -> Numbers:
-        below = np.concatenate([[0], np.cumsum(self.counts)])
-        return np.asarray(below[np.searchsorted(self.values, bounds, side="right")] / below[-1])
+        below = np.concatenate([[0], self.counts.cumsum()])
+        return np.asarray(below[self.values.searchsorted(bounds, side="right")] / below[-1])
 
 
 class TopValues(Sampled):
@@ -150,20 +151,23 @@ class TopValues(Sampled):
     def merged(cls, parts: Sequence["TopValues"]) -> "TopValues":
         counts: dict[str, float] = {}
         for part in parts:
-            counts |= {value: counts.get(value, 0) + count for value, count in part.counts.items()}
-        ranked = Counter(counts).most_common(TOP_VALUES + 1)
+            for value, count in part.counts.items():
+                counts[value] = counts.get(value, 0) + count
+        ranked = sorted(counts.items(), key=itemgetter(1), reverse=True)[: _TOP_VALUES + 1]
         return cls(
-            counts=dict(ranked[:TOP_VALUES]),
-            slack=sum(part.slack for part in parts) + sum(n for _, n in ranked[TOP_VALUES:]),
+            counts=dict(ranked[:_TOP_VALUES]),
+            slack=sum(part.slack for part in parts) + sum(n for _, n in ranked[_TOP_VALUES:]),
             is_exact=all(part.is_exact and not part.slack for part in parts),
             **cls._pooled(parts),
         )
 
     def settled(self, total: int) -> "TopValues":
         """Scaled to stand for `total` values."""
-        factor, changes = self._scaling(total)
+        if (factor := total / self.total) == 1:
+            return self
         counts = {value: round(count * factor, 2) for value, count in self.counts.items()}
-        return self.model_copy(update=changes | {"counts": counts, "slack": self.slack * factor})
+        slack = self.slack * factor
+        return TopValues(counts=counts, slack=slack, total=total, draws=self.draws, is_exact=False)
 
 
 class Distinct(Sketch):

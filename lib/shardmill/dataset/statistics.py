@@ -6,14 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pydantic import ConfigDict
 
 from shardmill.dataset.drift import DayDrift
-from shardmill.dataset.figures import FeatureStatistics
+from shardmill.dataset.figures import FeatureStatistics, Statistics
 from shardmill.dataset.manifest import Document
 from shardmill.dataset.run import Run
 from shardmill.dataset.selection import Selection
 from shardmill.dataset.store import day_name
 from shardmill.errors import DatasetError
 
-Statistics = dict[str, FeatureStatistics]
 _READ_TOGETHER = 16
 
 

@@ -3,10 +3,11 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+from shardmill.dataset.figures import Statistics
 from shardmill.dataset.manifest import Accounts, Manifest, ShardEntry
 from shardmill.dataset.rejects import count_reasons
 from shardmill.dataset.run import Superseded
-from shardmill.dataset.statistics import Statistics, merge
+from shardmill.dataset.statistics import merge
 from shardmill.dataset.storage import Place
 from shardmill.errors import DatasetError, InputError
 from shardmill.ingest.intake import Intake

@@ -5,20 +5,18 @@ first values of the split, which the shuffle has made a uniform sample.
 """
 
 import math
+from collections import namedtuple
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.dataset.figures import FeatureStatistics
-from shardmill.dataset.sketches import TOP_VALUES, Distinct, Distribution, Moments, TopValues
-from shardmill.dataset.statistics import Statistics
-from shardmill.records import tallies as forms
+from shardmill.dataset.figures import FeatureStatistics, Statistics
+from shardmill.dataset.sketches import Distinct, Distribution, Moments, TopValues
 from shardmill.records.arrays import Spans
-from shardmill.records.hashing import xxh64
 from shardmill.records.jit import Ints
 from shardmill.records.tallies import TALLY, Gathered, Tallies, tally_cells
+from shardmill.records.tally_values import FLOATS, SIGNED, TEXTS, UNSIGNED, VARINTS
 from shardmill.schema.feature import Feature
 from shardmill.schema.schema import Schema
 from shardmill.schema.slots import Slot
@@ -26,31 +24,34 @@ from shardmill.schema.slots import Slot
 _WIDE_FEATURES = 200
 _SHOWN_BYTES = 80
 _FEW_UNIQUE = 10
+_Tally: Any = namedtuple("_Tally", TALLY.names)  # type: ignore[misc]
 
 
 class Detail(NamedTuple):
-    """For each feature: how many distinct values are kept whole, and how many are sampled."""
+    """How much is kept of each feature."""
 
-    distinct: int
     sample: int
+    hashes: int
+    points: int
+    top_values: int
 
     @classmethod
     def of(cls, schema: Schema) -> "Detail":
-        return cls(1024, 32_768) if len(schema.features) <= _WIDE_FEATURES else cls(256, 4096)
+        is_wide = len(schema.features) > _WIDE_FEATURES
+        return cls(4096, 256, 128, 16) if is_wide else cls(32_768, 1024, 1024, 256)
 
 
 def describe(schema: Schema, cells: Spans, buckets_before: int) -> Statistics:
     """`buckets_before` counts the buckets of the same split that come before this one."""
     detail = Detail.of(schema)
     tallies, places, slots = _plan(schema)
-    gathered = tally_cells(cells, tallies, slots, detail.distinct, detail.sample)
-    rows = [
-        SimpleNamespace(**dict(zip(TALLY.names or (), t, strict=True))) for t in tallies.tolist()
-    ]
-    bucket = _Bucket(cells, rows, gathered, detail, buckets_before)
-    return {
-        name: bucket.feature(feature, *places[name]) for name, feature in schema.features.items()
-    }
+    most_picks = detail.sample // (buckets_before + 1) + 1
+    gathered = tally_cells(cells, tallies, slots, detail.hashes, most_picks)
+    gathered.hashes.sort()
+    bucket = _Bucket(
+        cells, [_Tally(*t) for t in tallies.tolist()], gathered, detail, buckets_before
+    )
+    return {name: bucket.feature(f, *places[name]) for name, f in schema.features.items()}
 
 
 def _plan(schema: Schema) -> tuple[Tallies, dict[str, tuple[int, int]], int]:
@@ -59,28 +60,26 @@ def _plan(schema: Schema) -> tuple[Tallies, dict[str, tuple[int, int]], int]:
     count = sum(map(len, slots.values()))
     lists = sum(feature.shape[:1] == (None,) for feature in schema.features.values())
     tallies = np.zeros(count + lists, TALLY)
-    tallies["form"], tallies["per_item"] = forms.VARINTS, 1
+    tallies["form"], tallies["per_item"] = VARINTS, 1
     places, first, free = {}, 0, count
     for name, feature in schema.features.items():
-        own = tallies[first : first + len(slots[name])]
-        own["stepped"] = slots[name][0].stepped
-        own["form"][0], own["width"][0] = _form(feature, slots[name][0]), feature.dtype.itemsize
-        own["is_tensor"][0] = bool(feature.shape) and own["form"][0] >= forms.FLOATS
+        own, form = tallies[first], _form(feature, slots[name][0])
+        own["form"], own["width"], own["single"] = form, feature.dtype.itemsize, not feature.shape
+        own["is_float"] = form == FLOATS or feature.type == "uint64"
+        own["is_tensor"] = bool(feature.shape) and form >= FLOATS
         places[name] = first, 0
         if feature.shape[:1] == (None,):
+            tallies["stepped"][first : first + len(slots[name])] = slots[name][0].stepped
             slot, per_item = _outer_length(feature, slots[name])
-            own["lengths"][slot], own["per_item"][slot] = free, per_item
+            tallies[first + slot]["lengths"], tallies[first + slot]["per_item"] = free, per_item
             places[name], free = (first, free), free + 1
-        first += len(own)
+        first += len(slots[name])
     return tallies, places, count
 
 
 def _form(feature: Feature, slot: Slot) -> int:
-    if feature.dtype.kind == "O":
-        return forms.ONE_TEXT if slot.single else forms.TEXTS
-    if slot.kind == "int64":
-        return forms.VARINTS
-    return {"f": forms.FLOATS, "i": forms.SIGNED, "u": forms.UNSIGNED}[feature.dtype.kind]
+    forms = {"O": TEXTS, "f": FLOATS, "i": SIGNED, "u": UNSIGNED}
+    return VARINTS if slot.kind == "int64" else forms[feature.dtype.kind]
 
 
 def _outer_length(feature: Feature, slots: list[Slot]) -> tuple[int, int]:
@@ -91,76 +90,83 @@ def _outer_length(feature: Feature, slots: list[Slot]) -> tuple[int, int]:
     return slot, math.prod(size or 1 for size in feature.shape[1 : slots[slot].lengths_of])
 
 
+class _Sample(NamedTuple):
+    values: Any
+    """The distinct ones, rising."""
+    counts: Ints
+    places: Ints
+    """Where each was picked."""
+    rows: float
+
+
 @dataclass(frozen=True)
 class _Bucket:
     cells: Spans
-    tallies: list[SimpleNamespace]
+    tallies: list[Any]
     gathered: Gathered
     detail: Detail
     buckets_before: int
 
     def feature(self, feature: Feature, index: int, lengths: int) -> FeatureStatistics:
-        tally, parts = self.tallies[index], dict[str, Any]()
-        if tally.values and not tally.is_tensor:
-            hashes = self.gathered.hashes[index]
-            hashes = np.sort(hashes)[len(hashes) - tally.hashes :]
-            parts["distinct"] = Distinct.of(hashes, tally.threshold, self.detail.distinct)
-        if feature.dtype.kind == "O":
-            parts["top"] = self._top_texts(index, feature)
-        elif tally.values:
-            is_float = feature.dtype.kind == "f" or feature.type == "uint64"
-            has_top = not (is_float or tally.is_tensor or feature.type == "timestamp")
-            parts |= self._numbers(index, is_float=is_float, has_top=has_top)
+        tally, rows, sample = self.tallies[index], self.cells.size, self._sample(index)
+        parts = {} if tally.form == TEXTS else self._numbers(index, sample)
+        if tally.hashes:
+            hashes = self.gathered.hashes[index, -tally.hashes :]
+            parts["distinct"] = Distinct.of(hashes, tally.threshold, self.detail.hashes)
+        if sample and not (tally.is_float or tally.is_tensor or feature.type == "timestamp"):
+            parts["top"] = self._top(feature, index, sample)
         if lengths and (count := tally.present):
-            numbers = self._numbers(lengths, is_float=False, has_top=False)
+            numbers = self._numbers(lengths, self._sample(lengths))
             parts["lengths"] = FeatureStatistics(rows=count, missing=0, values=count, **numbers)
-        rows = self.cells.size
-        return FeatureStatistics(
-            rows=rows, missing=rows - tally.present, values=tally.values, **parts
-        )
+        missing = rows - tally.present
+        return FeatureStatistics(rows=rows, missing=missing, values=tally.values, **parts)
 
-    def _sample(self, index: int) -> tuple[Ints, float]:
-        """What the earlier buckets, if they are like this one, left to sample; and its rows."""
+    def _sample(self, index: int) -> _Sample | None:
+        """What the earlier buckets, if they are like this one, left to sample."""
         tally = self.tallies[index]
         size = min(tally.picks, max(self.detail.sample - self.buckets_before * tally.values, 0))
-        return self.gathered.picks[index, :size], tally.picked_rows * size / max(tally.picks, 1)
-
-    def _numbers(self, index: int, *, is_float: bool, has_top: bool) -> dict[str, Any]:
-        parts: dict[str, Any] = {"moments": _moments(self.tallies[index], is_float=is_float)}
-        picks, draws = self._sample(index)
-        sample = picks.view(np.float64) if is_float else picks
-        sample = sample[np.isfinite(sample)]
-        if len(sample):
-            values, counts = np.unique(sample, return_counts=True)
-            draws = min(draws, len(sample))
-            parts["distribution"] = Distribution.of(values, counts, draws, self.detail.distinct)
-            if has_top:
-                kept, slack = _commonest(counts)
-                parts["top"] = _top(
-                    list(map(str, values[kept].tolist())), counts, kept, slack, draws
-                )
-        return parts
-
-    def _top_texts(self, index: int, feature: Feature) -> TopValues | None:
-        starts, draws = self._sample(index)
-        if not len(starts):
+        picks = self.gathered.picks[index, :size]
+        picks = picks.view(np.float64) if tally.is_float else picks
+        picks = picks[np.isfinite(picks)] if tally.nans or tally.infinities else picks
+        if not len(picks):
             return None
-        texts = Spans(self.cells.data, starts, self.gathered.pick_ends[index, : len(starts)])
-        hashes = xxh64(texts, 0)
-        order = hashes.argsort()
-        firsts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[0]]))
-        counts = np.diff(firsts, append=len(order))
-        kept, slack = _commonest(counts)
-        chosen, data = order[firsts[kept]], texts.data.data
-        spans = (part[chosen].tolist() for part in (texts.starts, texts.ends, hashes))
-        shown = [
-            _shown(data[start:end], hashed, feature.type)
-            for start, end, hashed in zip(*spans, strict=True)
-        ]
-        return _top(shown, counts, kept, slack, min(draws, len(starts)))
+        # Cheaper than np.unique, whose `return_index` needs a stable sort.
+        order = picks.argsort()
+        picks, is_edge = picks[order], np.ones(len(picks) + 1, bool)
+        is_edge[1:-1] = picks[1:] != picks[:-1]
+        edges = is_edge.nonzero()[0]
+        rows = min(max(tally.picked_rows * size / tally.picks, 1), len(picks))
+        return _Sample(picks[edges[:-1]], edges[1:] - edges[:-1], order[edges[:-1]], rows)
+
+    def _numbers(self, index: int, sample: _Sample | None) -> dict[str, Any]:
+        tally, points = self.tallies[index], self.detail.points
+        return {
+            "moments": _moments(tally) if tally.values else None,
+            "distribution": sample
+            and Distribution.of(sample.values, sample.counts, sample.rows, points),
+        }
+
+    def _top(self, feature: Feature, index: int, sample: _Sample) -> TopValues:
+        order, size = (-sample.counts).argsort(kind="stable"), self.detail.top_values
+        if len(order) > size:  # Of ids, which hardly repeat, a few examples are enough.
+            size = min(max(int(np.count_nonzero(sample.counts > 1)), _FEW_UNIQUE), size)
+        kept = order[:size]
+        if feature.dtype.kind == "O":
+            data, places = self.cells.data.data, sample.places[kept]
+            spans = (grid[index, places].tolist() for grid in self.gathered[1:])
+            values = [_shown(data[a:b], h, feature.type) for h, a, b in zip(*spans, strict=True)]
+        else:
+            values = list(map(str, sample.values[kept].tolist()))
+        return TopValues(
+            counts=dict(zip(values, sample.counts[kept].tolist(), strict=True)),
+            slack=float(sample.counts[order[size]]) if len(order) > size else 0,
+            total=float(sample.counts.sum()),
+            draws=sample.rows,
+            is_exact=True,
+        )
 
 
-def _moments(tally: SimpleNamespace, *, is_float: bool) -> Moments:
+def _moments(tally: Any) -> Moments:
     finite = tally.examined - tally.nans - tally.infinities
     scale = tally.values / tally.examined
     counts = {"nans": int(tally.nans * scale), "infinities": int(tally.infinities * scale)}
@@ -169,8 +175,8 @@ def _moments(tally: SimpleNamespace, *, is_float: bool) -> Moments:
     shift = tally.total / finite
     return Moments(
         count=tally.values - sum(counts.values()),
-        minimum=tally.low if is_float else tally.least,
-        maximum=tally.high if is_float else tally.most,
+        minimum=tally.low if tally.is_float else tally.least,
+        maximum=tally.high if tally.is_float else tally.most,
         mean=tally.origin + shift,
         variance=max(tally.squares / finite - shift * shift, 0),
         is_exact=scale == 1,
@@ -178,23 +184,8 @@ def _moments(tally: SimpleNamespace, *, is_float: bool) -> Moments:
     )
 
 
-def _commonest(counts: Ints) -> tuple[Ints, int]:
-    """The places of the counts worth keeping, falling; and the largest of the others."""
-    order = np.argsort(-counts, kind="stable")
-    if len(order) <= TOP_VALUES:
-        return order, 0
-    # Of ids, which hardly repeat, a few examples are enough.
-    size = min(max(int((counts > 1).sum()), _FEW_UNIQUE), TOP_VALUES)
-    return order[:size], int(counts[order[size]])
-
-
-def _top(values: list[str], counts: Ints, kept: Ints, slack: int, draws: float) -> TopValues:
-    listed = dict(zip(values, counts[kept].tolist(), strict=True))
-    return TopValues(counts=listed, slack=slack, total=counts.sum(), draws=draws, is_exact=True)
-
-
 def _shown(value: memoryview, hashed: int, kind: str) -> str:
     """A long value is cut, and told apart from others by its hash."""
-    start = bytes(value[:_SHOWN_BYTES])
-    text = start.decode(errors="ignore") if kind == "string" else repr(start)[2:-1]
+    start = value[:_SHOWN_BYTES]
+    text = str(start, errors="ignore") if kind == "string" else repr(bytes(start))[2:-1]
     return text if len(value) <= _SHOWN_BYTES else f"{text}… #{hashed & 0xFFFFFFFF:08x}"

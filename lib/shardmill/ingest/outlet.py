@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from shardmill.dataset.statistics import Statistics, merge
+from shardmill.dataset.figures import Statistics
+from shardmill.dataset.statistics import merge
 from shardmill.dataset.storage import Place
 from shardmill.ingest.blocks import by_bucket, from_blocks
 from shardmill.ingest.describing import describe
@@ -18,9 +19,9 @@ from shardmill.ingest.layout import Layout
 from shardmill.ingest.ledger import Tally, settle
 from shardmill.ingest.rows import LEDGER
 from shardmill.records.arrays import Spans
-from shardmill.records.assemble import assemble
 from shardmill.records.compression import compressed
 from shardmill.records.framing import add_to_checksum, frame
+from shardmill.records.packing import records_of
 
 RECORDS = pa.schema({"record": pa.binary()})
 
@@ -116,10 +117,8 @@ class Outlet:
             del rows
 
     def _records(self, shard: WrittenShard, parts: Iterator[Spans]) -> Iterator[Spans]:
-        schema = self.job.pipeline.schema
-        for cells in parts:
-            for records in assemble(schema, cells):
-                frame(records)
-                shard.rows += records.size
-                shard.checksum = add_to_checksum(shard.checksum, records)
-                yield records
+        for records, rows in records_of(self.job.pipeline.schema, parts):
+            frame(records)
+            shard.rows += rows
+            shard.checksum = add_to_checksum(shard.checksum, records)
+            yield records

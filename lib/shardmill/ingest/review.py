@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from shardmill.dataset.drift import Change, DayDrift, measure_drift
+from shardmill.dataset.figures import Statistics
 from shardmill.dataset.run import Run
-from shardmill.dataset.statistics import DayStatistics, Statistics, merge, read_day
+from shardmill.dataset.statistics import DayStatistics, read_day
 from shardmill.errors import DatasetError, InputError
 from shardmill.ingest.describing import Detail
 from shardmill.ingest.job import Job
@@ -15,7 +16,7 @@ _SHOWN_CHANGES = 10
 
 def review(job: Job, gathered: Mapping[int, Statistics]) -> None:
     """Store what the tasks gathered for each split, and refuse a day that drifted too far."""
-    pipeline, detail = job.pipeline, Detail.of(job.pipeline.schema).distinct
+    pipeline, detail = job.pipeline, Detail.of(job.pipeline.schema).points
     splits = {
         pipeline.split_names[split]: {name: f.settled(detail) for name, f in features.items()}
         for split, features in sorted(gathered.items())
@@ -40,9 +41,9 @@ def _drift(job: Job, splits: Mapping[str, Statistics]) -> DayDrift:
     before = []
     for manifest in store.manifests(earlier[-limits.days :]):
         with suppress(*() if is_checked else (DatasetError,)):
-            before.append(read_day(Run(store, manifest.day, manifest.run)).over())
+            before.append(read_day(Run(store, manifest.day, manifest.run)).splits)
     features = {n: f for n, f in job.pipeline.schema.features.items() if n not in limits.ignore}
-    return measure_drift(merge(splits.values()) if before else {}, before, features, limits.days)
+    return measure_drift(splits, before, features, limits.days)
 
 
 def _refusal(job: Job, drift: DayDrift, changes: list[Change]) -> str:

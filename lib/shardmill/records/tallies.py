@@ -8,18 +8,15 @@ import numpy as np
 import numpy.typing as npt
 
 from shardmill.records.arrays import Spans, empty
-from shardmill.records.hashing import hash_span
-from shardmill.records.jit import Bytes, OutGrid, OutInts, helper, kernel
-from shardmill.records.machine import byte_at, shift_right
+from shardmill.records.jit import Bytes, Ints, OutGrid, OutInts, helper, kernel
+from shardmill.records.machine import byte_at
+from shardmill.records.tally_values import TEXTS, VARINTS, add_hashes, add_numbers, read_words
 from shardmill.records.wire import read_field, read_varint
 
-# How a slot spells its values. The last three have a fixed width.
-ONE_TEXT, TEXTS, VARINTS, FLOATS, SIGNED, UNSIGNED = range(6)
-ALL_HASHES = 2**63 - 1
-_BLOCK_ROWS = 64
-_MOST_TENSOR_VALUES = 1 << 20
+_BLOCK_ROWS, _BATCH_VALUES, _FETCHED_BYTES = 128, 512, 1024
+_MOST_TENSOR_VALUES = 1 << 18
 
-_PLAN = ("form", "width", "stepped", "is_tensor", "lengths", "per_item")
+_PLAN = ("form", "width", "is_float", "is_tensor", "single", "stepped", "lengths", "per_item")
 _COUNTS = ("present", "values", "examined", "nans", "infinities", "least", "most")
 _SAMPLES = ("threshold", "hashes", "picks", "picked_rows")
 _SUMS = ("low", "high", "origin", "total", "squares")
@@ -31,7 +28,8 @@ TALLY = np.dtype(
 
 `lengths` is the tally that takes the cell's number of values divided by `per_item`, or 0. The sums
 are of distances from `origin`, the first value, so that a large mean costs no precision. `least`
-and `most` are the range of integers, which `low` and `high` would round.
+and `most` are the range of integers, which `low` and `high` would round. Of a tensor, only the
+first rows' values are `examined`, and none is hashed.
 """
 Tallies = Annotated[npt.NDArray[Any], numba.types.Array(numba.from_dtype(TALLY), 1, "C")]
 
@@ -42,149 +40,58 @@ class Gathered(NamedTuple):
     hashes: OutGrid
     """A table of every distinct hash under the tally's `threshold`; 0 is a free place."""
     picks: OutGrid
-    """The first values: integers, the bits of float64s, or where texts start."""
-    pick_ends: OutGrid
+    """The first values, as `read_words` gives them."""
+    starts: OutGrid
+    ends: OutGrid
+    """Where the picked texts lie."""
 
 
 def tally_cells(cells: Spans, tallies: Tallies, slots: int, hashes: int, picks: int) -> Gathered:
     """Fill planned tallies, the first `slots` of which are the cells'. `hashes` is a power of 2."""
-    tallies["threshold"], tallies["least"], tallies["most"] = ALL_HASHES, 2**63 - 1, -(2**63)
+    tallies["threshold"], tallies["least"], tallies["most"] = 2**63 - 1, 2**63 - 1, -(2**63)
     tallies["low"], tallies["high"] = math.inf, -math.inf
     gathered = Gathered(
         np.zeros((len(tallies), 2 * hashes), np.int64),
-        *(empty(len(tallies) * picks).reshape(-1, picks) for _ in range(2)),
+        *empty(3 * len(tallies) * picks).reshape(3, -1, picks),
     )
-    _tally(cells.data, cells.starts.copy(), tallies, slots, *gathered)
+    scratch = np.empty((6, _BATCH_VALUES), np.int64)
+    _tally(cells.data, cells.starts.copy(), cells.ends, tallies, slots, scratch, *gathered)
     return gathered
 
 
 @helper
-def _insert(hashes: OutGrid, index: int, hashed: int) -> int:
-    """Returns 1 if the hash is new."""
-    mask = hashes.shape[1] - 1
-    place = hashed & mask
-    while hashes[index, place] and hashes[index, place] != hashed:
-        place = (place + 1) & mask
-    is_new = int(hashes[index, place] != hashed)
-    hashes[index, place] = hashed
-    return is_new
+def _pick(tally: Any, words: Ints, picks: OutInts) -> int:
+    """Returns how many of the words there was room for."""
+    first = tally.picks
+    count = min(len(words), len(picks) - first)
+    for i in range(count):
+        picks[first + i] = words[i]
+    if count:
+        tally.picked_rows += (tally.present - tally.picked_rows) * count // len(words)
+    tally.picks += count
+    tally.examined += len(words)
+    return int(count)
 
 
 @helper
-def _add_hash(tally: Any, hashes: OutGrid, index: int, hashed: int) -> None:
-    hashed = shift_right(hashed, 1)
-    if not 0 < hashed < tally.threshold:
-        return
-    tally.hashes += _insert(hashes, index, hashed)
-    size = hashes.shape[1]
-    while 2 * tally.hashes > size:
-        tally.threshold >>= 1
-        tally.hashes = free = 0
-        while hashes[index, free]:
-            free += 1
-        # From a free place on, no hash is put back behind one that is yet to be taken out.
-        for step in range(size):
-            place = (free + step) & (size - 1)
-            old, hashes[index, place] = hashes[index, place], 0
-            if 0 < old < tally.threshold:
-                tally.hashes += _insert(hashes, index, old)
+def _add_batch(data: Bytes, batch: Any, count: int, tally: Any, kept: Any) -> None:
+    starts, ends, words = batch[0], batch[1], batch[2][:count]
+    hashes, picks, picked_starts, picked_ends = kept
+    read_words(data, starts, ends, tally, words)
+    first, picked = tally.picks, _pick(tally, words, picks)
+    if tally.form == TEXTS:
+        for i in range(picked):
+            picked_starts[first + i], picked_ends[first + i] = starts[i], ends[i]
+    else:
+        add_numbers(tally, words)
+    if not tally.is_tensor:
+        add_hashes(tally, words, hashes)
 
 
 @helper
-def _mixed(bits: int) -> int:
-    """SplitMix64's mixing, with its constants as signed numbers."""
-    bits -= 0x61C8864680B583EB
-    bits = (bits ^ shift_right(bits, 30)) * -0x40A7B892E31B1A47
-    bits = (bits ^ shift_right(bits, 27)) * -0x6B2FB644ECCEEE15
-    return bits ^ shift_right(bits, 31)
-
-
-@helper
-def _add_number(tally: Any, value: float) -> None:
-    if not math.isfinite(value):
-        tally.nans += value != value
-        tally.infinities += value == value
-        return
-    if tally.low > tally.high:
-        tally.origin = value
-    tally.low, tally.high = min(tally.low, value), max(tally.high, value)
-    distance = value - tally.origin
-    tally.total += distance
-    tally.squares += distance * distance
-
-
-@helper
-def _add_integer(tally: Any, value: int) -> None:
-    tally.least, tally.most = min(tally.least, value), max(tally.most, value)
-    _add_number(tally, float(value))
-
-
-@helper
-def _pick(tally: Any, picks: OutGrid, index: int, value: int) -> bool:
-    tally.examined += 1
-    if tally.picks == picks.shape[1]:
-        return False
-    picks[index, tally.picks] = value
-    tally.picks += 1
-    tally.picked_rows = tally.present
-    return True
-
-
-@helper
-def _bits_at(data: Bytes, at: int, width: int) -> int:
-    if width == 4:  # Spelled out, this is one load.
-        low = byte_at(data, at) | byte_at(data, at + 1) << 8
-        return low | byte_at(data, at + 2) << 16 | byte_at(data, at + 3) << 24
-    bits = 0
-    for byte in range(width):
-        bits |= byte_at(data, at + byte) << (8 * byte)
-    return bits
-
-
-@helper
-def _as_float(bits: int, form: int, width: int) -> float:
-    if form == UNSIGNED:
-        return float(np.uint64(bits))
-    if width == 4:
-        return float(np.int32(bits).view(np.float32))
-    if width == 8:
-        return float(np.int64(bits).view(np.float64))
-    # A float16 is a float32 with shorter fields.
-    exponent = 0x7F800000 if bits & 0x7C00 == 0x7C00 else 0
-    widened = (bits & 0x8000) << 16 | (bits & 0x7FFF) << 13 | exponent
-    return float(np.int32(widened).view(np.float32)) * 2.0**112
-
-
-@helper
-def _add_values(data: Bytes, at: int, end: int, tally: Any, index: int, out: Any) -> int:
-    """Returns the number of values between `at` and `end`."""
-    hashes, picks, pick_ends = out
-    form, width, count = tally.form, tally.width, 0
-    if tally.is_tensor and tally.examined >= _MOST_TENSOR_VALUES:
-        return int((end - at) // width)
-    while at < end or (form == ONE_TEXT and not count):
-        count += 1
-        if form <= TEXTS:
-            value, at = (at, end) if form == ONE_TEXT else read_field(data, at, end)[1:]
-            hashed = hash_span(data, value, at, 0)
-        else:
-            if form == VARINTS:
-                value, at = read_varint(data, at, end)
-            else:
-                value, at = _bits_at(data, at, width), at + width
-            if form == FLOATS or (form == UNSIGNED and width == 8):
-                number = _as_float(value, form, width) + 0.0  # -0.0 becomes 0.0.
-                _add_number(tally, number)
-                value = int(np.float64(number).view(np.int64))
-            else:
-                spare = 64 - 8 * width if form == SIGNED else 0
-                value = value << spare >> spare
-                _add_integer(tally, value)
-            hashed = 0 if tally.is_tensor else _mixed(value)
-        _add_hash(tally, hashes, index, hashed)
-        if _pick(tally, picks, index, value) and form <= TEXTS:
-            pick_ends[index, tally.picks - 1] = at
-    return count
+def _read_size(data: Bytes, at: int) -> tuple[int, int]:
+    size = byte_at(data, at)
+    return (size, at + 1) if size < 0x80 else read_varint(data, at, len(data))
 
 
 @helper
@@ -196,39 +103,85 @@ def _read_step(data: Bytes, at: int, end: int, form: int) -> tuple[int, int]:
 
 
 @helper
-def _add_cell(data: Bytes, at: int, end: int, tallies: Tallies, index: int, out: Any) -> None:
-    tally = tallies[index]
-    tally.present += 1
-    steps = values = 0
-    while at < end or not (tally.stepped or steps):
-        start, at = _read_step(data, at, end, tally.form) if tally.stepped else (at, end)
-        values += _add_values(data, start, at, tally, index, out)
-        steps += 1
-    tally.values += values
-    if tally.lengths:
-        lengths, length = tallies[tally.lengths], steps if tally.stepped else values
-        length //= tally.per_item
-        lengths.present += 1
-        lengths.values += 1
-        _add_integer(lengths, length)
-        _pick(lengths, out[1], tally.lengths, length)
+def _read_value(data: Bytes, at: int, end: int, form: int, width: int) -> tuple[int, int]:
+    if form == TEXTS:
+        size, start = _read_size(data, at + 1)
+        return start, start + size
+    return at, read_varint(data, at, end)[1] if form == VARINTS else at + width
+
+
+@helper
+def _add_lists(data: Bytes, cells: Any, rows: int, batch: Any, tally: Any, kept: Any) -> int:
+    """Sets each cell's length, and returns the size of the batch that is left to add."""
+    cell_starts, cell_ends, lengths = cells
+    form, width, stepped, count = tally.form, tally.width, tally.stepped, 0
+    for row in range(rows):
+        stop, end, steps, values = cell_starts[row], cell_ends[row], 0, 0
+        is_skipped = tally.is_tensor and tally.examined >= _MOST_TENSOR_VALUES
+        tally.present += 1
+        while stop < end:
+            at, stop = _read_step(data, stop, end, form) if stepped else (stop, end)
+            steps += 1
+            if is_skipped:
+                values, at = values + (stop - at) // width, stop
+            while at < stop:
+                batch[0][count], at = _read_value(data, at, stop, form, width)
+                batch[1][count], count, values = at, count + 1, values + 1
+                if count == _BATCH_VALUES:
+                    _add_batch(data, batch, count, tally, kept)
+                    count = 0
+        tally.values += values
+        lengths[row] = (steps if stepped else values) // tally.per_item
+    return count
+
+
+@helper
+def _next_cells(data: Bytes, cursors: OutInts, starts: OutInts, ends: OutInts) -> int:
+    """Step over one cell of each row. Returns how many of those are present."""
+    count = 0
+    for row in range(len(cursors)):
+        marker, start = _read_size(data, cursors[row])
+        starts[count] = start
+        cursors[row] = ends[count] = start + marker - (marker > 0)
+        count += marker > 0
+    return count
 
 
 @kernel
 def _tally(
     data: Bytes,
     cursors: OutInts,
+    ends: Ints,
     tallies: Tallies,
     slots: int,
+    scratch: OutGrid,
     hashes: OutGrid,
     picks: OutGrid,
-    pick_ends: OutGrid,
-) -> None:
-    # Slot by slot within a few rows: the rows lie far apart, and their loads then overlap.
+    picked_starts: OutGrid,
+    picked_ends: OutGrid,
+) -> int:
+    batch, lists = (scratch[0], scratch[1], scratch[2]), (scratch[3], scratch[4], scratch[5])
+    touched = 0
     for first in range(0, len(cursors), _BLOCK_ROWS):
-        for index in range(slots):
-            for row in range(first, min(first + _BLOCK_ROWS, len(cursors))):
-                marker, at = read_varint(data, cursors[row], len(data))
-                end = cursors[row] = at + max(marker - 1, 0)
-                if marker:
-                    _add_cell(data, at, end, tallies, index, (hashes, picks, pick_ends))
+        block = cursors[first : first + _BLOCK_ROWS]
+        # The rows lie far apart. Fetched in a tight loop, their waits for memory overlap.
+        for row in range(len(block)):
+            for at in range(block[row], min(ends[first + row], block[row] + _FETCHED_BYTES), 64):
+                touched += byte_at(data, at)
+        for slot in range(slots):
+            tally = tallies[slot]
+            kept = (hashes[slot], picks[slot], picked_starts[slot], picked_ends[slot])
+            cells = batch if tally.single else lists
+            count = rows = _next_cells(data, block, cells[0], cells[1])
+            if tally.single:
+                tally.present += rows
+                tally.values += rows
+            else:
+                count = _add_lists(data, lists, rows, batch, tally, kept)
+            _add_batch(data, batch, count, tally, kept)
+            if tally.lengths:
+                lengths = tallies[tally.lengths]
+                lengths.values = lengths.present = tally.present
+                _pick(lengths, lists[2][:rows], picks[tally.lengths])
+                add_numbers(lengths, lists[2][:rows])
+    return touched
