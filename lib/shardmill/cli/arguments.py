@@ -33,7 +33,7 @@ def build_parser() -> ArgumentParser:
     init.add_argument("logs", nargs="+", help="files, folders or patterns, or a schema.pbtxt")
     init.add_argument("--format", choices=["jsonl", "csv", "tsv", "parquet", "regex", "tfrecord"])
     init.add_argument("--pattern", help="for text logs: combined, common or a regular expression")
-    init.add_argument("--encoding", default="utf-8", help="default: %(default)s")
+    init.add_argument("--encoding", help="default: utf-8")
 
     ingest = command("ingest", "building", "build and publish one day, or an undated dataset")
     ingest.add_argument("--date", help="the day to build, as 2026-01-31")

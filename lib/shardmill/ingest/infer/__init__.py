@@ -1,0 +1,1 @@
+"""Proposing a pipeline for some logs."""
