@@ -130,6 +130,11 @@ def test_a_split_is_described_alone_and_without_its_shards(mill):
     assert (x.rows, x.mean) == pytest.approx((len(expected), np.mean(expected)))
 
 
+def test_packed_records_are_described_row_by_row(mill):
+    x = described(mill, "int64", range(11), output={"rows_per_record": 4})
+    assert (x.rows, x.mean, x.lengths) == (11, 5, None)
+
+
 def test_a_day_whose_rows_were_all_filtered_has_empty_statistics(mill):
     x = described(mill, "int64", [1, 2], where="id < 0")
     assert (x.rows, x.missing_share, x.mean) == (0, 0, None)

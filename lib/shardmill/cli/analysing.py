@@ -3,7 +3,19 @@
 from argparse import Namespace
 
 from shardmill.api import load
-from shardmill.cli.common import dataset_path, say
+from shardmill.cli.common import dataset_path, say, selected
+from shardmill.dataset.storage import Place
+
+
+def report(arguments: Namespace) -> None:
+    from shardmill.cli.report.page import page
+
+    content = page(selected(arguments))
+    if arguments.output:
+        Place.of(arguments.output).write(content.encode())
+        say(f"Wrote {arguments.output}")
+    else:
+        print(content)
 
 
 def vocab(arguments: Namespace) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.dataset.sketches import Distinct, Distribution, Moments, Sketch, TopValues
+from shardmill.dataset.sketches import Distinct, Distribution, Moments, Sampled, Sketch, TopValues
 from shardmill.schema.feature import Feature
 
 
@@ -34,9 +34,8 @@ class FeatureStatistics(Sketch):
             for name in ("rows", "missing", "values")
         }
         for name in ("moments", "distribution", "top", "distinct", "lengths"):
-            if name != without and (
-                found := [sketch for part in parts if (sketch := getattr(part, name))]
-            ):
+            found = [sketch for part in parts if (sketch := getattr(part, name))]
+            if found and name != without:
                 fields[name] = found[0].merged(found) if found[1:] else found[0]
         return cls(**fields)
 
@@ -90,15 +89,17 @@ class FeatureStatistics(Sketch):
 
     @property
     def estimates(self) -> set[str]:
-        sketches: dict[tuple[str, ...], Moments | Distribution | TopValues | Distinct | None] = {
-            ("mean", "deviation", "minimum", "maximum"): self.moments,
-            ("quantile",): self.distribution,
-            ("top_values",): self.top,
-            ("distinct_count",): self.distinct,
-        }
-        return {
-            name for names, part in sketches.items() if part and not part.is_exact for name in names
-        }
+        names = set()
+        if moments := self.moments:
+            if not moments.is_exact:
+                names |= {"mean", "deviation", "minimum", "maximum"}
+            if not _is_whole(self.distribution, moments.count):
+                names.add("quantile")
+        if self.top and not _is_whole(self.top, self.values):
+            names.add("top_values")
+        if self.distinct and not self.distinct.is_exact:
+            names.add("distinct_count")
+        return names
 
     def as_read(self, feature: Feature) -> Moments | None:
         """The moments of a numeric feature once readers have filled in its default.
@@ -118,6 +119,10 @@ class FeatureStatistics(Sketch):
 
 Statistics = dict[str, FeatureStatistics]
 """By feature."""
+
+
+def _is_whole(sample: Sampled | None, count: int) -> bool:
+    return sample.is_exact and sample.total == count if sample else not count
 
 
 def _repeated(value: float, count: int) -> Moments:

@@ -1,18 +1,21 @@
 """Each run's statistics file, and their sum over a selection. No shard is read."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from pydantic import ConfigDict
 
 from shardmill.dataset.drift import DayDrift
 from shardmill.dataset.figures import FeatureStatistics, Statistics
-from shardmill.dataset.manifest import Document
+from shardmill.dataset.manifest import Document, Manifest
 from shardmill.dataset.run import Run
 from shardmill.dataset.selection import Selection
-from shardmill.dataset.store import day_name
+from shardmill.dataset.storage import overlapped
+from shardmill.dataset.store import Day, Store, day_name
 from shardmill.errors import DatasetError
 
+T = TypeVar("T")
+R = TypeVar("R")
 _READ_TOGETHER = 16
 
 
@@ -24,8 +27,8 @@ class DayStatistics(Document):
     drift: DayDrift | None = None
     """As it was when the day was published."""
 
-    def over(self, splits: Iterable[str] | None = None) -> Statistics:
-        return merge([self.splits[s] for s in splits or self.splits if s in self.splits])
+    def of(self, selection: Selection) -> dict[str, Statistics]:
+        return {split: found for split, found in self.splits.items() if split in selection.splits}
 
 
 def statistics_of(selection: Selection) -> Statistics:
@@ -34,11 +37,13 @@ def statistics_of(selection: Selection) -> Statistics:
     A feature is missing from every row of the days that were built without it.
     """
     runs = [selection.run_of(manifest) for manifest in selection.manifests]
-    return total_of(selection, (day.over(selection.splits) for day in read_days(runs)))
+    return total_of(
+        selection, (part for day in read_days(runs) for part in day.of(selection).values())
+    )
 
 
-def total_of(selection: Selection, days: Iterable[Statistics]) -> Statistics:
-    total, rows = merge(days), len(selection)
+def total_of(selection: Selection, parts: Iterable[Statistics]) -> Statistics:
+    total, rows = merge(parts), len(selection)
     nothing = FeatureStatistics(rows=0, missing=0)
     return {
         name: found.model_copy(update={"rows": rows, "missing": found.missing + rows - found.rows})
@@ -55,10 +60,20 @@ def merge(parts: Iterable[Statistics]) -> Statistics:
     return held[0] if len(held) == 1 else _merged(held)
 
 
+def days_before(store: Store, day: Day, count: int) -> list[Manifest]:
+    """The last published days before `day`, which drift compares it with."""
+    earlier = [(d, numbers[-1]) for d, numbers in store.versions().items() if d and day and d < day]
+    return store.manifests(earlier[-count:])
+
+
 def read_days(runs: Sequence[Run]) -> Iterator[DayStatistics]:
-    with ThreadPoolExecutor(_READ_TOGETHER) as pool:
-        for first in range(0, len(runs), _READ_TOGETHER):
-            yield from pool.map(read_day, runs[first : first + _READ_TOGETHER])
+    return (day for group in read_in_groups(read_day, runs) for day in group)
+
+
+def read_in_groups(read: Callable[[T], R], items: Sequence[T]) -> Iterator[list[R]]:
+    """Statistics are too large to hold for every task, or every day, at once."""
+    for first in range(0, len(items), _READ_TOGETHER):
+        yield overlapped(read, items[first : first + _READ_TOGETHER])
 
 
 def read_day(run: Run) -> DayStatistics:

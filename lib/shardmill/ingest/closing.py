@@ -1,14 +1,13 @@
 """The end of a run: check the accounts, put the shards in place, and publish."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 from shardmill.dataset.figures import Statistics
 from shardmill.dataset.manifest import Accounts, Manifest, ShardEntry
 from shardmill.dataset.rejects import count_reasons
 from shardmill.dataset.run import Superseded
-from shardmill.dataset.statistics import merge
-from shardmill.dataset.storage import Place
+from shardmill.dataset.statistics import merge, read_in_groups
+from shardmill.dataset.storage import Place, overlapped
 from shardmill.errors import DatasetError, InputError
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.job import Job
@@ -18,7 +17,6 @@ from shardmill.ingest.review import review
 from shardmill.records.compression import EXTENSIONS
 from shardmill.schema.evolution import Definition
 
-_STORAGE_THREADS = 32
 _UNSHARED = "`output.path` must be storage that the driver and all executors share"
 
 
@@ -27,7 +25,7 @@ def connector_folder(job: Job) -> Place:
 
 
 def close(
-    job: Job, origin: str, allow_change: bool, *, writer: str, fingerprint: str | None
+    job: Job, origin: str, allow_change: bool, *, writer: str, fingerprint: dict[str, str]
 ) -> Manifest:
     """Returns the day's current manifest: this run's, unless a later run was quicker."""
     pipeline, (receipts, statistics) = job.pipeline, _read_receipts(job)
@@ -56,14 +54,12 @@ def _read_receipts(job: Job) -> tuple[list[Receipt], dict[int, Statistics]]:
     places = [folder / name for name in sorted(folder.entries()) if name.endswith(".json")]
     receipts: list[Receipt] = []
     totals: dict[int, Statistics] = {}
-    with ThreadPoolExecutor(_STORAGE_THREADS) as pool:
-        for first in range(0, len(places), _STORAGE_THREADS):
-            contents = pool.map(Place.read, places[first : first + _STORAGE_THREADS])
-            read = list(map(Receipt.model_validate_json, contents))
-            for split in {split for receipt in read for split in receipt.statistics}:
-                parts = [receipt.statistics.pop(split, {}) for receipt in read]
-                totals[split] = merge([totals.get(split, {}), *parts])
-            receipts += read
+    for read in read_in_groups(Place.read, places):
+        group = list(map(Receipt.model_validate_json, read))
+        for split in {split for receipt in group for split in receipt.statistics}:
+            parts = [receipt.statistics.pop(split, {}) for receipt in group]
+            totals[split] = merge([totals.get(split, {}), *parts])
+        receipts += group
     return receipts, totals
 
 
@@ -112,8 +108,7 @@ def _place_shards(job: Job, receipts: list[Receipt]) -> dict[str, list[ShardEntr
             moves[place] = job.run.folder / split / name
             entry = ShardEntry(name=name, rows=shard.rows, bytes=size, checksum=shard.checksum)
             entries[split].append(entry)
-    with ThreadPoolExecutor(_STORAGE_THREADS) as pool:
-        list(pool.map(Place.move_to, moves, moves.values()))
+    overlapped(lambda place: place.move_to(moves[place]), moves)
     return entries
 
 

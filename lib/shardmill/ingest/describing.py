@@ -24,7 +24,7 @@ from shardmill.schema.slots import Slot
 _WIDE_FEATURES = 200
 _SHOWN_BYTES = 80
 _FEW_UNIQUE = 10
-_Tally: Any = namedtuple("_Tally", TALLY.names)  # type: ignore[misc]
+_Tally: Any = namedtuple("_Tally", TALLY.names or ())  # type: ignore[misc]
 
 
 class Detail(NamedTuple):

@@ -109,7 +109,7 @@ class Outlet:
                 continue
             rows = from_blocks(blocks, split)
             before = bucket - int(self.layout.first_buckets[split])
-            found = describe(self.job.pipeline.schema, rows.cells, before)
+            found = describe(self.job.pipeline.schema.unpacked, rows.cells, before)
             receipt.statistics[split] = merge([receipt.statistics.get(split, {}), found])
             numbers, firsts = np.unique(self.layout.shards_of(rows.keys, split), return_index=True)
             for number, first, last in zip(numbers, firsts, [*firsts[1:], None], strict=True):

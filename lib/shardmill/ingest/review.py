@@ -6,7 +6,7 @@ from contextlib import suppress
 from shardmill.dataset.drift import Change, DayDrift, measure_drift
 from shardmill.dataset.figures import Statistics
 from shardmill.dataset.run import Run
-from shardmill.dataset.statistics import DayStatistics, read_day
+from shardmill.dataset.statistics import DayStatistics, days_before, read_day
 from shardmill.errors import DatasetError, InputError
 from shardmill.ingest.describing import Detail
 from shardmill.ingest.job import Job
@@ -31,15 +31,10 @@ def review(job: Job, gathered: Mapping[int, Statistics]) -> None:
 
 def _drift(job: Job, splits: Mapping[str, Statistics]) -> DayDrift:
     limits, store = job.pipeline.drift, job.run.store
-    earlier = [
-        (day, numbers[-1])
-        for day, numbers in store.versions().items()
-        if day and job.day and day < job.day
-    ]
     # Where no limit depends on it, another day's damaged file must not stop this one.
     is_checked = {limits.max_rows_change, limits.max_missing_change, limits.max_distance} != {None}
     before = []
-    for manifest in store.manifests(earlier[-limits.days :]):
+    for manifest in days_before(store, job.day, limits.days):
         with suppress(*() if is_checked else (DatasetError,)):
             before.append(read_day(Run(store, manifest.day, manifest.run)).splits)
     features = {n: f for n, f in job.pipeline.schema.features.items() if n not in limits.ignore}

@@ -1,0 +1,1 @@
+"""`shardmill report`: one HTML page that needs no script and no other file."""
