@@ -128,6 +128,7 @@ def test_a_json_value(mill, text, feature, expected):
         (INSTANT // 1000, "epoch_s", INSTANT // 1000 * 1000),
         (1704144600.123, "epoch_s", INSTANT + 123),
         (INSTANT, "epoch_s", REJECTED),
+        (INSTANT // 1000, "epoch_ms", REJECTED),
         (str(INSTANT), "epoch_ms", INSTANT),
         (INSTANT * 10**3 + 999, "epoch_us", INSTANT),
         (INSTANT * 10**6 + 1, "epoch_ns", INSTANT),

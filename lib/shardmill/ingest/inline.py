@@ -1,19 +1,24 @@
 """A small job's tasks, run one after another in this process: sooner done than Spark is up."""
 
 from collections import deque
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.ingest.blocks import BLOCKS, to_blocks
+from shardmill.ingest.finishing import finished
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.outlet import Outlet
+from shardmill.ingest.parcels import read_parcels
 from shardmill.ingest.sources.pieces import Piece
 from shardmill.records.arrays import numbers_of, single_chunk
 
 
 def run_inline(tasks: list[list[Piece]], outlet: Outlet) -> None:
-    rows = (rows for pieces in tasks for rows in Intake(outlet.job).from_pieces(pieces))
+    job, intake = outlet.job, Intake(outlet.job)
+    parcels = read_parcels(chain(*tasks), job.pipeline.source, intake.requests, job.day)
+    rows = finished(job, intake(parcels))
     blocks = pa.Table.from_batches((to_blocks(part, outlet.layout) for part in rows), BLOCKS)
     blocks = blocks.sort_by("bucket")
     owners = outlet.layout.tasks_of_buckets[numbers_of(single_chunk(blocks["bucket"]))]

@@ -1,87 +1,103 @@
 """A task's first half: batches in; keyed, encoded rows and entries for the ledger out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import datetime as dt
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.dataset.manifest import Accounts
+from shardmill.ingest.carried import NEGATIVE, POSITION, history_columns, step_column
 from shardmill.ingest.conform.conformer import Conformer
 from shardmill.ingest.job import Job
-from shardmill.ingest.ledger import Tally, rejects_entry
+from shardmill.ingest.ledger import Clerk
+from shardmill.ingest.parcels import Parcel
 from shardmill.ingest.rows import Rows
-from shardmill.ingest.sources.batch import Batch, numbered
-from shardmill.ingest.sources.faults import Report
-from shardmill.ingest.sources.pieces import Piece
-from shardmill.ingest.sources.reader import read_piece
+from shardmill.ingest.sources.faults import Faults, Report
 from shardmill.ingest.splitting import assign_splits
-from shardmill.records.arrays import is_present
+from shardmill.ingest.steps.events import event_values, names_in_histories
+from shardmill.ingest.steps.sample import weigh_negatives
+from shardmill.records.arrays import is_present, number_array
 from shardmill.records.cells import encode_cells
 from shardmill.records.hashing import scrambled, xxh64
 from shardmill.records.jit import Ints
+from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import Schema
+
+Columns = dict[str, pa.Array]
 
 
 class Intake:
+    """Takes in the rows of the day that is being built."""
+
     def __init__(self, job: Job) -> None:
-        self._job, pipeline = job, job.pipeline
+        self._pipeline = pipeline = job.pipeline
         self._schema = Schema.model_construct(
-            features=pipeline.features, record=pipeline.output.record
+            features=pipeline.own_features, record=pipeline.output.record
         )
-        keys = {pipeline.splits.by: pipeline.column(pipeline.splits.by)} if pipeline.splits else {}
-        days = (job.day, job.day) if job.day else None
-        self._conformer = Conformer(
-            pipeline, pipeline.features | keys, where=pipeline.where, days=days
-        )
+        names = [*pipeline.features, *pipeline.step_columns, *names_in_histories(pipeline)]
+        names += [pipeline.splits.by] if pipeline.splits else []
+        self._conformer = _conformer(pipeline, names, job.day and (job.day, job.day))
         self.requests = self._conformer.requests
-        self._accounts = Accounts()
-        self._extents: dict[int, int] = {}
 
-    def from_pieces(self, pieces: Iterable[Piece]) -> Iterator[Rows]:
-        """A row's key comes from its file and its place there, so equal rows spread evenly."""
-        for piece in pieces:
-            seed, count = self._job.seed_for(piece.file.relative, piece.start), 0
-            batches = read_piece(piece, self._job.pipeline.source, self.requests)
-            for batch in batches:
-                keys = scrambled(numbered(count, len(batch)), seed)
-                yield from self.take(batch, keys, str(piece.file.place), piece.number)
-                count += len(batch)
-                if piece.end < piece.file.size:
-                    self._extents[piece.number] = batch.extent
-        yield self._tally()
+    def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
+        clerk = Clerk(self._conformer, after_transform=bool(self._pipeline.transform))
+        for parcel in parcels:
+            if len(parcel.batch) and (rows := self._take(parcel)).cells.size:
+                yield rows
+            yield from clerk.note(parcel)
+        yield clerk.tally()
 
-    def from_batches(self, batches: Iterable[Batch], origin: str, partition: int) -> Iterator[Rows]:
-        """A row's key comes from its content, since Spark keeps no order: equal rows share it."""
-        for batch in batches:
-            yield from self.take(batch, None, origin, partition)
-        yield self._tally()
-
-    def take(self, batch: Batch, keys: Ints | None, origin: str, piece: int) -> Iterator[Rows]:
-        if not len(batch):
-            return
-        columns, faults = self._conformer(batch), batch.faults
-        splits = self._splits(columns, batch)
+    def _take(self, parcel: Parcel) -> Rows:
+        pipeline, faults = self._pipeline, parcel.batch.faults
+        columns = self._conformer(parcel.batch)
+        splits = self._splits(columns, faults)
+        for name in (*pipeline.group.by, pipeline.group.order) if pipeline.group else ():
+            Report(faults, name)(~is_present(columns[name]), "has no value, which `group` needs")
+        carried = _for_steps(pipeline, parcel, columns)
+        if pipeline.sample:
+            carried[NEGATIVE], weights = weigh_negatives(pipeline, columns, splits)
+            columns |= weights
         cells = encode_cells(self._schema, columns).spans()
-        if keys is None:
-            keys = scrambled(xxh64(cells, self._job.seed_for()) + splits, 0)
-        kept = ~(faults.rejected | faults.ignored)
-        self._accounts += Accounts(
-            read=len(batch), filtered=int(faults.ignored.sum()), rejected=int(faults.rejected.sum())
-        )
-        if kept.any():
-            yield Rows(keys, splits, cells).where(kept)
-        if faults.rejected.any():
-            yield rejects_entry(batch, origin, piece)
+        keys = scrambled(xxh64(cells, 0) + splits, 0) if parcel.keys is None else parcel.keys
+        return Rows(keys, splits, cells, carried).where(faults.kept)
 
-    def _splits(self, columns: Mapping[str, pa.Array], batch: Batch) -> Ints:
-        pipeline = self._job.pipeline
-        if pipeline.splits is None:
-            return np.zeros(len(batch), np.int64)
-        keys = columns[pipeline.splits.by]
-        report = Report(batch.faults, pipeline.splits.by)
-        report(~is_present(keys), "has no value, so the row belongs to no split")
-        return assign_splits(keys, pipeline.splits, pipeline.source.timezone)
+    def _splits(self, columns: Columns, faults: Faults) -> Ints:
+        splits = self._pipeline.splits
+        if splits is None:
+            return np.zeros(len(faults.rejected), np.int64)
+        keys = columns[splits.by]
+        Report(faults, splits.by)(~is_present(keys), "has no value, so the row is in no split")
+        return assign_splits(keys, splits, self._pipeline.source.timezone)
 
-    def _tally(self) -> Rows:
-        found, nearby = self._conformer.found, self._conformer.nearby
-        return Tally(rows=self._accounts, found=found, nearby=nearby, extents=self._extents).entry()
+
+class EarlierIntake:
+    """Takes in what `history` needs of earlier days' rows, which their own days account for."""
+
+    def __init__(self, pipeline: Pipeline, first: dt.date, last: dt.date) -> None:
+        self._pipeline = pipeline
+        names = [*pipeline.step_columns, *names_in_histories(pipeline)]
+        self._conformer = _conformer(pipeline, names, (first, last))
+        self.requests = self._conformer.requests
+
+    def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
+        for parcel in parcels:
+            if count := len(parcel.batch):
+                carried = _for_steps(self._pipeline, parcel, self._conformer(parcel.batch))
+                yield Rows.without_cells(count, carried).where(parcel.batch.faults.kept)
+
+
+def _conformer(
+    pipeline: Pipeline, names: list[str], days: tuple[dt.date, dt.date] | None
+) -> Conformer:
+    columns = {name: pipeline.column(name) for name in names}
+    return Conformer(pipeline, columns, where=pipeline.where, days=days)
+
+
+def _for_steps(pipeline: Pipeline, parcel: Parcel, columns: Columns) -> Columns:
+    carried = {step_column(pipeline, name): columns[name] for name in pipeline.step_columns}
+    if carried and parcel.keys is not None:
+        carried[POSITION] = number_array(parcel.positions)
+    for name in pipeline.history:
+        values = event_values(pipeline, name, columns, parcel.batch.faults)
+        carried[history_columns(pipeline, name)[0]] = values
+    return carried

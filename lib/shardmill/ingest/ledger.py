@@ -1,7 +1,7 @@
 """Counts and rejected rows. They cross the shuffle as rows do, so a retry never counts twice."""
 
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO
 
 import numpy as np
@@ -12,12 +12,13 @@ from pydantic import BaseModel
 from shardmill.dataset.manifest import Accounts
 from shardmill.dataset.rejects import REJECTS
 from shardmill.dataset.storage import Place
+from shardmill.ingest.conform.conformer import Conformer
+from shardmill.ingest.parcels import LINE_BITS, Parcel
 from shardmill.ingest.rows import Rows
-from shardmill.ingest.sources.batch import Batch
 from shardmill.records.arrays import numbers_of, single_chunk
 
-_TALLY = -1
-_LINE_BITS = 40
+TALLY = -1
+"""The key of an entry that holds a tally; that of rejects is their position in the input."""
 _ROW_GROUP_BYTES = 16 << 20
 
 
@@ -33,7 +34,7 @@ class Tally(BaseModel):
     """The number of lines in each piece that its file goes on after."""
 
     def entry(self) -> Rows:
-        return Rows.for_ledger(_TALLY, self.model_dump_json().encode())
+        return Rows.for_ledger(TALLY, self.model_dump_json().encode())
 
     def add(self, other: "Tally") -> None:
         self.rows += other.rows
@@ -42,14 +43,42 @@ class Tally(BaseModel):
         self.extents |= other.extents
 
 
-def rejects_entry(batch: Batch, origin: str, piece: int) -> Rows:
-    faults = batch.faults.table()
+class Clerk:
+    """Keeps one task's accounts."""
+
+    def __init__(self, conformer: Conformer, *, after_transform: bool = False) -> None:
+        self._conformer, self._after_transform = conformer, after_transform
+        self._tally = Tally()
+
+    def note(self, parcel: Parcel) -> Iterator[Rows]:
+        """Count a parcel that has been conformed, and give the entry for its rejects, if any."""
+        count, faults = len(parcel.batch), parcel.batch.faults
+        # A transform's input was counted as read and as removed; its output takes that back.
+        came = (
+            Accounts(removed={"transform": -count})
+            if self._after_transform
+            else Accounts(read=count)
+        )
+        went = Accounts(filtered=int(faults.ignored.sum()), rejected=int(faults.rejected.sum()))
+        self._tally.rows += came + went
+        if parcel.is_cut:
+            self._tally.extents[parcel.piece] = parcel.batch.extent
+        if went.rejected:
+            yield _rejects_entry(parcel)
+
+    def tally(self) -> Rows:
+        self._tally.add(Tally(found=self._conformer.found, nearby=self._conformer.nearby))
+        return self._tally.entry()
+
+
+def _rejects_entry(parcel: Parcel) -> Rows:
+    batch, faults = parcel.batch, parcel.batch.faults.table()
     rows = numbers_of(single_chunk(faults["row"]))
-    place = [pa.repeat(origin, len(rows)), pa.array(batch.numbers[rows])]
+    place = [pa.repeat(parcel.origin, len(rows)), pa.array(batch.numbers[rows])]
     columns = [*place, *faults.select(["feature", "reason", "value"]).columns, batch.raw(rows)]
     table = pa.table(columns, names=REJECTS.names).cast(REJECTS).combine_chunks()
-    order = piece << _LINE_BITS | int(batch.numbers[0])
-    return Rows.for_ledger(order, table.to_batches()[0].serialize().to_pybytes())
+    entry = table.to_batches()[0].serialize().to_pybytes()
+    return Rows.for_ledger(int(parcel.positions[0]), entry)
 
 
 def settle(entries: Iterable[Rows], rejects: Place, cut_from: Mapping[int, int]) -> Tally:
@@ -62,7 +91,7 @@ def settle(entries: Iterable[Rows], rejects: Place, cut_from: Mapping[int, int])
         for rows in entries:
             for index, order in enumerate(rows.keys.tolist()):
                 content = rows.cells.bytes_at(index)
-                if order == _TALLY:
+                if order == TALLY:
                     total.add(Tally.model_validate_json(content))
                 else:
                     spooled.append((order, spool.tell(), spool.write(content)))
@@ -83,7 +112,7 @@ def _write_rejects(
         for index, (order, offset, length) in enumerate(spooled, 1):
             spool.seek(offset)
             batch = pa.ipc.read_record_batch(pa.py_buffer(spool.read(length)), REJECTS)
-            lines = numbers_of(batch["line"]) + above.get(order >> _LINE_BITS, 0)
+            lines = numbers_of(batch["line"]) + above.get(order >> LINE_BITS, 0)
             group.append(batch.set_column(1, REJECTS.field("line"), pa.array(lines)))
             size += length
             if size > _ROW_GROUP_BYTES or index == len(spooled):

@@ -5,13 +5,16 @@ from itertools import islice
 
 import numpy as np
 
+from shardmill.ingest.finishing import finished
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Size
+from shardmill.ingest.parcels import Parcel
 from shardmill.ingest.rows import LEDGER
 from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.sources.pieces import Piece
 from shardmill.ingest.sources.reader import read_piece
+from shardmill.records.hashing import scrambled
 
 _FILES = 3
 _PLAIN_SAMPLE, _COMPRESSED_SAMPLE = 1 << 20, 8 << 20  # Decompressors read far ahead.
@@ -27,7 +30,9 @@ def estimate_sizes(job: Job, files: list[InputFile]) -> list[Size]:
         with closing(read_piece(piece, pipeline.source, intake.requests, size)) as batches:
             for batch in islice(filter(len, batches), 1):
                 share, read = share + batch.consumed, read + len(batch)
-                for taken in intake.take(batch, batch.numbers, "", 0):
+                for taken in finished(
+                    job, intake([Parcel(batch, "", 0, scrambled(batch.numbers, 0))])
+                ):
                     if taken.splits[0] != LEDGER:
                         rows += taken.cells.size
                         cell_bytes += (taken.cells.ends - taken.cells.starts).sum()

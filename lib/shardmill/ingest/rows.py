@@ -16,7 +16,7 @@ LEDGER = -1
 
 class Rows(NamedTuple):
     keys: Ints
-    """Sorted as unsigned numbers, these give the shuffled order."""
+    """They tell rows apart; once `finished`, sorted as unsigned numbers, they give the order."""
     splits: Ints
     cells: Spans
     carried: Mapping[str, pa.Array] = {}
@@ -26,6 +26,11 @@ class Rows(NamedTuple):
     def for_ledger(cls, order: int, entry: bytes) -> "Rows":
         content = Strings(np.frombuffer(entry, np.uint8), np.array([0, len(entry)]))
         return cls(np.array([order]), np.array([LEDGER]), content.spans())
+
+    @classmethod
+    def without_cells(cls, count: int, carried: Mapping[str, pa.Array]) -> "Rows":
+        zeros = np.zeros(count, np.int64)
+        return cls(zeros, zeros, Spans(np.empty(0, np.uint8), zeros, zeros), carried)
 
     @classmethod
     def from_arrow(cls, batch: pa.RecordBatch) -> "Rows":
@@ -41,8 +46,15 @@ class Rows(NamedTuple):
             CELLS: self.cells.gather().to_arrow(),
             **self.carried,
         }
-        nothing = pa.nulls(len(self.keys))
-        return pa.record_batch([columns.get(f.name, nothing).cast(f.type) for f in schema], schema)
+        return pa.record_batch(
+            [
+                columns[field.name].cast(field.type)
+                if field.name in columns
+                else pa.nulls(len(self.keys), field.type)
+                for field in schema
+            ],
+            schema,
+        )
 
     def where(self, kept: Flags) -> "Rows":
         if kept.all():

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from shardmill.records.arrays import Strings, empty, is_present, list_parts, numbers_of
+from shardmill.records.arrays import Spans, Strings, empty, is_present, list_parts, numbers_of
 from shardmill.records.jit import Bytes, Flags, Ints, OutBytes, OutInts, kernel
 from shardmill.records.machine import copy_bytes
 from shardmill.records.wire import FIRST, KIND_TAGS, put_field_head, put_varint, varint_size
@@ -37,6 +38,14 @@ def encode_cells(schema: Schema, columns: Mapping[str, pa.Array]) -> Strings:
     for values, present in cells:
         _place(values.data, values.offsets, present, cursors, rows)
     return Strings(rows, offsets)
+
+
+def join_cells(first: Spans, second: Spans) -> Spans:
+    """Each row of `first`, followed by the same row of `second`."""
+    halves = (cells.gather().to_arrow() for cells in (first, second))
+    return Strings.of(
+        pc.binary_join_element_wise(*halves, pa.scalar(b"", pa.large_binary()))
+    ).spans()
 
 
 def _slot_values(schema: Schema, name: str, column: pa.Array) -> Iterator[Strings]:

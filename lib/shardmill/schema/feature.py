@@ -50,6 +50,16 @@ class Column(Model):
         return None in self.shape
 
     @property
+    def shape_in_a_list(self) -> tuple[int | None, ...]:
+        """The shape of a list of these values. A missing list is empty, whatever its shape."""
+        return (None, None, *self.shape[1:]) if self.is_ragged else (None, *self.shape)
+
+    @property
+    def is_json(self) -> bool:
+        """Whether an object or array is a value too, read as its JSON text."""
+        return "json" in (self.type, self.format)
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy type of one value, as readers hand it back."""
         if self.type in TEXT_TYPES:
@@ -89,8 +99,10 @@ class Column(Model):
                     "a timestamp's `format` is a strptime pattern such as '%d/%m/%Y %H:%M', or "
                     + ", ".join(EPOCH_UNITS_PER_SECOND)
                 )
-        elif self.type != "bytes" or self.format not in ("base64", "hex"):
-            raise ValueError("`format` is for a timestamp, or for bytes as base64 or hex")
+        elif self.format not in {"bytes": ["base64", "hex"], "string": ["json"]}.get(self.type, []):
+            raise ValueError(
+                "`format` is for a timestamp, for bytes (base64, hex) or a string (json)"
+            )
         return self
 
     def _check_value(self, key: str, value: Any) -> None:

@@ -72,7 +72,7 @@ class Pipeline(Model):
     max_rejected: float = Field(0.001, ge=0, le=1)
     output: Output = Field(default_factory=Output)
 
-    transform: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
+    transform: str | None = Field(None, pattern=r"^([\w.]+|.+\.py):\w+$")
     dedupe: Dedupe | None = None
     history: dict[str, History] = {}
     group: Group | None = None
@@ -110,26 +110,42 @@ class Pipeline(Model):
     @property
     def schema(self) -> Schema:  # type: ignore[override]
         """The features as stored, with what the steps add and reshape."""
-        features = self.event_features
-        if self.group:
-            whole = (*self.group.by, *self.group.context)
-            features = {
-                name: feature if name in whole else _listed(feature)
-                for name, feature in features.items()
+        features = {
+            name: _listed(feature)
+            if self.group and name not in self.whole_group_features
+            else feature
+            for name, feature in self.event_features.items()
+        }
+        layout = self.output.model_dump(include={"record", "rows_per_record"})
+        return Schema.model_validate({"features": features} | layout)
+
+    @property
+    def weight_name(self) -> str:
+        """The feature that `sample` puts its weight in."""
+        declared = (name for name, feature in self.features.items() if feature.role == "weight")
+        return next(declared, self.sample.weight if self.sample else "")
+
+    @property
+    def own_features(self) -> dict[str, Feature]:
+        """The features that a row has by itself."""
+        if self.sample and self.weight_name not in self.features:
+            return self.features | {
+                self.weight_name: Feature(type="float32", default=1, role="weight")
             }
-        if self.sample and not any(feature.role == "weight" for feature in features.values()):
-            features[self.sample.weight] = Feature(type="float32", default=1, role="weight")
-        return Schema.model_validate(
-            {"features": features} | self.output.model_dump(include={"record", "rows_per_record"})
-        )
+        return self.features
 
     @property
     def event_features(self) -> dict[str, Feature]:
         """The features of one event, before any grouping."""
-        return self.features | {
+        return self.own_features | {
             name: _listed(self.column(history.of)).model_copy(update={"role": "input"})
             for name, history in self.history.items()
         }
+
+    @property
+    def whole_group_features(self) -> set[str]:
+        """The features that `group` does not turn into lists."""
+        return {*self.group.by, *self.group.context, self.weight_name} if self.group else set()
 
     def column(self, name: str) -> Column:
         """What a step, the split or `source.day` means by a name."""
@@ -174,7 +190,8 @@ class Pipeline(Model):
             self._check_scalar("splits.by", self.splits.by, *types)
         for name, history in self.history.items():
             self._check_scalar(f"history.{name}.order", history.order, "timestamp")
-            if name in self.features:
+            self._column_at(f"history.{name}.of", history.of)
+            if name in self.own_features:
                 raise ValueError(f"history.{name}: a feature has this name already")
         stored = self.schema.features
         _check_known("group.context", self.group.context if self.group else (), stored)
@@ -193,11 +210,14 @@ class Pipeline(Model):
                 raise ValueError("sample.weight: a feature has this name already")
         return self
 
-    def _check_scalar(self, place: str, name: str, *types: str) -> None:
+    def _column_at(self, place: str, name: str) -> Column:
         try:
-            column = self.column(name)
+            return self.column(name)
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
+
+    def _check_scalar(self, place: str, name: str, *types: str) -> None:
+        column = self._column_at(place, name)
         if column.shape or (types and column.type not in types):
             raise ValueError(f"{place}: '{name}' must be a single {' or '.join(types) or 'value'}")
 
@@ -216,7 +236,12 @@ class Pipeline(Model):
             )
 
         output = self.output.replace(path=self.output.path and anchor(self.output.path))
-        return self.replace(source=anchor_source(self.source), output=output)
+        transform = (
+            anchor(self.transform)
+            if self.transform and ".py:" in self.transform
+            else self.transform
+        )
+        return self.replace(source=anchor_source(self.source), output=output, transform=transform)
 
     @property
     def output_path(self) -> str:
@@ -228,7 +253,7 @@ class Pipeline(Model):
 def _listed(column: Column) -> Feature:
     """The feature that holds a list of this column's values."""
     keys = column.model_dump(include={"type", "role", "encoding", "from_", "expr", "format"})
-    return Feature.model_validate(keys | {"shape": (None, *column.shape)})
+    return Feature.model_validate(keys | {"shape": column.shape_in_a_list})
 
 
 def _check_known(place: str, names: Any, known: Any) -> None:

@@ -60,10 +60,8 @@ class Schema(Model):
         if self.rows_per_record == 1:
             return self
         lists = {
-            name: feature.model_copy(update={"shape": (None, *shape), "default": None})
+            name: feature.model_copy(update={"shape": feature.shape_in_a_list, "default": None})
             for name, feature in self.features.items()
-            # A missing list is empty, whatever length its first dimension declares.
-            for shape in [(None, *feature.shape[1:]) if feature.is_ragged else feature.shape]
         }
         return Schema.model_construct(features=lists | {ROW_COUNT: Feature(type="int64")})
 
@@ -123,6 +121,23 @@ def arrow_type(column: Column) -> "pa.DataType":
     nested = arrow_value_type(column)
     for _ in column.shape:
         nested = pa.large_list(nested)
+    return nested
+
+
+def portable_type(column: Column) -> "pa.DataType":
+    """An Arrow type that holds the column's values, and that Spark can exchange."""
+    import pyarrow as pa
+
+    wider = {"uint8": "int16", "uint16": "int64", "uint32": "int64", "float16": "float32"}
+    others = {
+        "string": pa.string(),
+        "json": pa.string(),
+        "bytes": pa.binary(),
+        "uint64": pa.decimal128(20),
+    }
+    nested = others.get(column.type) or pa.from_numpy_dtype(wider.get(column.type, column.dtype))
+    for _ in column.shape:
+        nested = pa.list_(nested)
     return nested
 
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 from shardmill.errors import PipelineError
 from shardmill.ingest.conform.cursor import ArrowCursor, JsonCursor, Walk
 from shardmill.ingest.conform.shapes import conform_values
-from shardmill.ingest.conform.sql import as_sql_type, columns_used, evaluate
+from shardmill.ingest.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
 from shardmill.ingest.sources.batch import Batch, Request
 from shardmill.ingest.sources.faults import Report
 from shardmill.ingest.sources.json_values import ABSENT, Json
-from shardmill.records.arrays import as_flags, is_present, numbers_of
+from shardmill.records.arrays import is_present, numbers_of
 from shardmill.records.jit import Flags
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
@@ -61,10 +61,8 @@ class Conformer:
         faults, columns = batch.faults, {}
         if self._where:
             [(verdicts, failed)] = self._evaluate(self._where, self._for_where, batch)
-            if verdicts.type != pa.bool_() and verdicts.null_count < len(verdicts):
-                raise PipelineError(f"where: it must give true or false, not {verdicts.type}")
             Report(faults)(failed, "`where` fails on this row")
-            faults.ignored |= ~as_flags(verdicts.cast(pa.bool_())) & ~faults.rejected
+            faults.ignored |= ~as_verdicts(verdicts, "where") & ~faults.rejected
         if self._days and (name := self._source.day):
             columns = self._conform([name], batch)
             Report(faults, name)(~is_present(columns[name]), "is missing, so the row has no day")

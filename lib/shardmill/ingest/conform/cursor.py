@@ -96,18 +96,18 @@ class JsonCursor:
             self.report(self._short & values.starts_with(json_scan.OPEN_ARRAY), _IN_A_LIST)
             self.report(self._short & ~values.starts_with(json_scan.N), _NO_FIELDS)
             values = Json(values.data, *(np.where(self._short, ABSENT, b) for b in values[1:]))
-        return values.texts(self.report, containers=self._walk.column.type == "json")
+        return values.texts(self.report, containers=self._walk.column.is_json)
 
 
 class ArrowCursor:
     def __init__(self, values: pa.Array, depth: int, walk: Walk, report: Report) -> None:
-        values = _plain(values)
+        values = plain(values)
         while depth < len(walk.path) and _has_fields(values.type):
             child = _field(values, walk, depth)
             if child is None:
                 values = pa.nulls(len(values))
                 break
-            values, depth = _plain(child), depth + 1
+            values, depth = plain(child), depth + 1
         walk.arrived = walk.arrived or depth == len(walk.path)
         self._values, self._depth, self._walk, self.report = values, depth, walk, report
 
@@ -162,16 +162,16 @@ def _field(values: pa.Array, walk: Walk, depth: int) -> pa.Array | None:
     return values.flatten()[names.index(alike[0])] if alike else None
 
 
-def _plain(values: pa.Array) -> pa.Array:
+def plain(values: pa.Array) -> pa.Array:
     """Undo the encodings that say nothing about the values themselves."""
     kind = values.type
     if isinstance(kind, pa.BaseExtensionType):
         if kind.extension_name == "arrow.uuid":
             [texts] = select(["v::VARCHAR"], pa.table({"v": values}), "UTC")
             return texts
-        return _plain(values.storage)
+        return plain(values.storage)
     if pa.types.is_dictionary(kind):
-        return _plain(values.dictionary_decode())
+        return plain(values.dictionary_decode())
     if pa.types.is_string_view(kind):
         return values.cast(pa.large_string())
     if pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):

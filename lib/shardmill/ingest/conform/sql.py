@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.errors import PipelineError
 from shardmill.ingest.conform.engine import connection, literal, select
-from shardmill.records.arrays import is_present
+from shardmill.records.arrays import as_flags, is_present
 from shardmill.records.jit import Flags
 from shardmill.schema.feature import Column
 
@@ -46,12 +46,19 @@ def _references(node: Any, local: frozenset[str]) -> Iterator[str]:
 
 def as_sql_type(values: pa.Array, column: Column) -> pa.Array:
     """Conformed values with the SQL type that their declared one stands for."""
-    kind = {"bool": pa.bool_(), "timestamp": pa.timestamp("ms", "UTC")}.get(column.type)
-    if kind is None:
-        return values
-    for _ in column.shape:
-        kind = pa.large_list(kind)
-    return values.cast(kind)
+    instants = [pa.timestamp("ms", "UTC"), pa.timestamp("us", "UTC")]
+    for kind in {"bool": [pa.bool_()], "timestamp": instants}.get(column.type, []):
+        for _ in column.shape:
+            kind = pa.list_(kind)
+        values = values.cast(kind)
+    return values
+
+
+def as_verdicts(values: pa.Array, place: str) -> Flags:
+    """The result of a condition, where NULL is false."""
+    if values.type != pa.bool_() and values.null_count < len(values):
+        raise PipelineError(f"{place}: it must give true or false, not {values.type}")
+    return as_flags(values.cast(pa.bool_()))
 
 
 def evaluate(

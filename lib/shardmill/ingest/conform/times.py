@@ -14,6 +14,7 @@ from shardmill.schema.feature import EPOCH_UNITS_PER_SECOND
 from shardmill.schema.source import Source
 
 _FIRST_MS, _LAST_MS = -62_135_596_800_000, 253_402_300_799_999  # The years 1 to 9999.
+_RECENT_S = (1e9, 2.2e9)  # The years 2001 to 2039.
 _UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 # DuckDB alone would also take "01-02-03", "infinity", and zone names that have several meanings.
@@ -34,7 +35,7 @@ def to_epoch_ms(values: pa.Array, format_: str | None, source: Source, report: R
     if pa.types.is_timestamp(values.type):
         times, given = _from_timestamps(values, source.timezone), is_present(values)
     elif format_ in EPOCH_UNITS_PER_SECOND:
-        times, given = _from_epoch(values.cast(pa.large_string()), format_, source.decimal)
+        times, given = _from_epoch(values.cast(pa.large_string()), format_, source.decimal, report)
     else:
         texts = pc.ascii_trim_whitespace(values.cast(pa.large_string()))
         times = _from_text(texts, format_, source.timezone)
@@ -58,9 +59,15 @@ def _from_timestamps(values: pa.Array, timezone: str) -> pa.Array:
     return _instants("v::TIMESTAMPTZ", times.view(pa.timestamp("ms")), timezone)
 
 
-def _from_epoch(texts: pa.Array, format_: str, point: str) -> tuple[pa.Array, Flags]:
+def _from_epoch(
+    texts: pa.Array, format_: str, point: str, report: Report
+) -> tuple[pa.Array, Flags]:
     per_second = EPOCH_UNITS_PER_SECOND[format_]
     kinds, wholes, reals = numbers.parse_numbers(texts, point)
+    for unit, coarser in EPOCH_UNITS_PER_SECOND.items():
+        if coarser < per_second:
+            is_recent = (reals >= _RECENT_S[0] * coarser) & (reals < _RECENT_S[1] * coarser)
+            report(is_recent & (kinds != numbers.EMPTY), f"would be in 1970: is it {unit}?", texts)
     fractional = (kinds == numbers.FRACTION) & (np.abs(reals) < 2.0**62 / 10**6 * per_second)
     # Rounding to microseconds first undoes the float's error in a time such as 1.001 s.
     micros = np.round(np.where(fractional, reals, 0) * (10**6 / per_second)).astype(np.int64)

@@ -79,9 +79,8 @@ def _guess(values: pa.Array, spot: Spot, source: Source, quoted: bool) -> Guess:
     given = values.drop_null()
     guess = guess_leaves(spot.path, given, source, quoted=quoted)
     keys = guess.keys
-    if keys == {"type": "string"} and not spot.rank and is_text(given) and len(given):
-        if pc.mean(pc.match_substring(given, _LIST_SEPARATOR)).as_py() >= _LEAST_SEPARATED:
-            return Guess(keys | {"shape": [None], "separator": _LIST_SEPARATOR})
+    if keys == {"type": "string"} and not spot.rank and _is_separated(given):
+        return Guess(keys | {"shape": [None], "separator": _LIST_SEPARATOR})
     missing = 1 - is_present(values).mean() if len(values) else 0
     if "missing" in keys:
         texts = values.cast(pa.large_string())
@@ -96,6 +95,11 @@ def _guess(values: pa.Array, spot: Spot, source: Source, quoted: bool) -> Guess:
     if missing:
         guess.notes.append(f"missing in {missing:.0%}" if missing >= 0.01 else "sometimes missing")
     return guess
+
+
+def _is_separated(values: pa.Array) -> bool:
+    share = pc.mean(pc.match_substring(values, _LIST_SEPARATOR)).as_py() if is_text(values) else 0
+    return (share or 0) >= _LEAST_SEPARATED
 
 
 def _nesting_keys(spot: Spot, has_nulls: bool, filler: object) -> dict[str, object]:

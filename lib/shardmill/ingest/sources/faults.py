@@ -23,6 +23,10 @@ class Faults:
         """Rows that were filtered out, whose faults no longer matter."""
         self._found: list[pa.Table] = []
 
+    @property
+    def kept(self) -> Flags:
+        return ~(self.rejected | self.ignored)
+
     def add(self, rows: Ints, feature: str | None, reason: str, values: pa.Array | None) -> None:
         rows, firsts = np.unique(rows, return_index=True)
         fresh = ~(self.rejected[rows] | self.ignored[rows])
@@ -43,6 +47,11 @@ class Report:
     faults: Faults
     feature: str | None = None
     levels: tuple[Ints, ...] = ()
+
+    @classmethod
+    def unheeded(cls, rows: int) -> "Report":
+        """For a caller that goes by the nulls that faults leave."""
+        return cls(Faults(rows))
 
     def __call__(self, wrong: Flags, reason: str, values: pa.Array | None = None) -> None:
         if not wrong.any():

@@ -1,6 +1,7 @@
 """Finding the header, and the separator, of a CSV or TSV file."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,7 +12,8 @@ from shardmill.ingest.sources.lines import NOT_UTF8, Lines
 from shardmill.schema.source import Source
 
 SEARCHED_LINES = 50
-_SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
+SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
+_SEP_LINE = re.compile(r"sep=.")  # Excel's way to name the separator.
 _LONGEST_SEARCHED = 1 << 20
 
 
@@ -31,11 +33,8 @@ def find_header(
     head: Lines, source: Source, format_: str, wanted: Collection[str], where: str
 ) -> Header:
     """The first line that names most of the `wanted` columns; lines above it are a title."""
-    texts = [
-        head.spans.bytes_at(line)[:_LONGEST_SEARCHED].decode(errors="replace")
-        for line in range(min(SEARCHED_LINES, head.spans.size))
-    ]
-    separators = source.separator or _SEPARATORS[format_]
+    texts = first_texts(head)
+    separators = source.separator or SEPARATORS[format_]
     rows = {separator: [cells_of(text, separator) for text in texts] for separator in separators}
     folded = {fold(name) for name in source.columns or wanted}
     if source.columns:
@@ -51,7 +50,14 @@ def find_header(
     if line < 0:
         first = next((text for text in texts if text.strip()), "")
         quoting = _is_quoted(first, separator, format_, source)
-        return Header(list(source.columns), separator, quoting, False, b"", 0)
+        return Header(
+            list(source.columns),
+            separator,
+            quoting,
+            False,
+            b"",
+            int(bool(_SEP_LINE.fullmatch(texts[0]))),
+        )
 
     text, names = texts[line], rows[separator][line]
     if head.not_utf8[line]:
@@ -63,6 +69,13 @@ def find_header(
     quoting = _is_quoted(text, separator, format_, source)
     own_line = head.spans.bytes_at(line)
     return Header(list(source.columns) or names, separator, quoting, padded, own_line, line + 1)
+
+
+def first_texts(head: Lines) -> list[str]:
+    return [
+        head.spans.bytes_at(line)[:_LONGEST_SEARCHED].decode(errors="replace")
+        for line in range(min(SEARCHED_LINES, head.spans.size))
+    ]
 
 
 def cells_of(text: str, separator: str) -> list[str]:

@@ -69,12 +69,11 @@ class Json(NamedTuple):
             report(kinds == scan.CONTAINER, reason, strings.to_arrow(text=True))
         return strings.to_arrow(kinds == scan.SCALAR, text=True)
 
-    def member_names(self) -> list[str]:
-        """The keys of the first few objects."""
-        objects = self.take(np.flatnonzero(self.starts_with(scan.OPEN_OBJECT))[:200])
+    def member_names(self, most: int | None = 200) -> list[str]:
+        """The keys of the first `most` objects."""
+        objects = self.take(np.flatnonzero(self.starts_with(scan.OPEN_OBJECT))[:most])
         keys = objects.items(scan.OPEN_OBJECT, keys=True)[1]
-        quoted = Spans(keys.data, keys.starts + 1, keys.ends - 1).gather().to_arrow().unique()
-        return [key.decode(errors="replace") for key in quoted.to_pylist()]
+        return list(keys.texts(Report.unheeded(len(keys.starts))).drop_null().unique().to_pylist())
 
 
 def pick_members(objects: Spans | Json, names: Sequence[str]) -> tuple[dict[str, Json], Ints]:

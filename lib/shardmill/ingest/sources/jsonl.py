@@ -11,7 +11,7 @@ from shardmill.ingest.sources.lines import Lines
 _PROBLEMS = {
     scan.MALFORMED: "the line is not valid JSON; each object must be whole on one line",
     scan.TOO_DEEP: f"the line {TOO_DEEP}",
-    scan.NOT_AN_OBJECT: "the line is not a JSON object; JSON Lines has one on each line",
+    scan.NOT_AN_OBJECT: "the line is not a JSON object; if the file is one array, put each item on a line: jq -c '.[]'",
 }
 
 
@@ -25,6 +25,6 @@ def parse_json_lines(lines: Lines, requests: list[Request]) -> Batch:
 
     def other_names() -> list[str]:
         objects = spans.take(np.flatnonzero(verdicts == scan.VALID)[:200]).gather().to_arrow()
-        return Json.parse(objects, Report(Faults(len(objects))), "").member_names()
+        return Json.parse(objects, Report.unheeded(len(objects)), "").member_names()
 
     return Batch(lines.numbers, dict(columns), lines.raw, report.faults, other_names=other_names)

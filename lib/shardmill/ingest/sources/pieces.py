@@ -26,11 +26,12 @@ def work_of(file: InputFile) -> int:
     return file.size * _expansion(file) + _OPENING_COST
 
 
-def plan_tasks(files: list[InputFile], source: Source) -> list[list[Piece]]:
+def plan_tasks(files: list[InputFile], source: Source, number: int = 0) -> list[list[Piece]]:
+    """The pieces are numbered from `number`."""
     even = sum(map(work_of, files)) // _TASKS_WANTED
     target = min(max(even, _LEAST_TASK_BYTES), _MOST_TASK_BYTES)
     tasks: list[list[Piece]] = []
-    load, number = target, 0
+    load = target
     for file in files:
         count = math.ceil(work_of(file) / target - 0.25) if _can_be_cut(file, source) else 1
         count = max(count, 1)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import BinaryIO, cast
 
 import pyarrow as pa
@@ -27,14 +28,16 @@ _HEAD_BYTES = 64 << 10
 def read_piece(
     piece: Piece, source: Source, requests: list[Request], block_bytes: int = BLOCK_BYTES
 ) -> Generator[Batch, None, None]:
-    """A file that cannot be read to its end raises an InputError that names it."""
-    file = piece.file
-    try:
+    with readable(piece.file, source):
         for batch in _read(piece, source, requests, block_bytes):
-            for name, value in file.partitions.items():
-                if name in root_names(requests) and not batch.has(name):
-                    batch.columns[name] = pa.repeat(pa.scalar(value, pa.large_string()), len(batch))
-            yield batch
+            yield with_partitions(batch, piece.file, requests)
+
+
+@contextmanager
+def readable(file: InputFile, source: Source) -> Iterator[None]:
+    """A file that cannot be read to its end raises an InputError that names it."""
+    try:
+        yield
     except NotText as problem:
         raise InputError(f"{file.place} {problem}") from None
     except UnicodeError as error:
@@ -48,6 +51,14 @@ def read_piece(
             f"cannot read {file.place} as {file.format}: {error}. "
             "If the file is cut short or damaged, restore it or move it away."
         ) from None
+
+
+def with_partitions(batch: Batch, file: InputFile, requests: list[Request]) -> Batch:
+    """Add the wanted columns that only the file's folders give."""
+    for name, value in file.partitions.items():
+        if name in root_names(requests) and not batch.has(name):
+            batch.columns[name] = pa.repeat(pa.scalar(value, pa.large_string()), len(batch))
+    return batch
 
 
 def parse_lines(lines: Lines, source: Source, requests: list[Request], file: InputFile) -> Batch:

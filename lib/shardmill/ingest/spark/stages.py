@@ -1,29 +1,32 @@
 """A job as Spark stages: take the rows in, shuffle them in blocks, and write them out."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
-from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from shardmill.dataset.store import day_name
 from shardmill.ingest.blocks import to_blocks
+from shardmill.ingest.carried import NEGATIVE
+from shardmill.ingest.finishing import finished
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Layout, Size
 from shardmill.ingest.outlet import Outlet, hand_to_connector, write_natively
 from shardmill.ingest.rows import CELLS, SPLIT, Rows
-from shardmill.ingest.sources.pieces import Piece, cut_from
+from shardmill.ingest.sources.pieces import Piece
 from shardmill.ingest.spark.connector import save_records, uses_connector
-from shardmill.ingest.spark.frames import take_frame, with_distinct_keys
+from shardmill.ingest.spark.feeds import Batches, Feeds
+from shardmill.ingest.spark.gathering import Gathering
 from shardmill.ingest.spark.routing import routes_to
 from shardmill.ingest.spark.supervision import plain_errors, progress, settings
-from shardmill.ingest.spark.tables import read_table
+from shardmill.ingest.steps.chain import apply_steps, with_distinct_keys
 from shardmill.records.arrays import numbers_of
+from shardmill.schema.pipeline import Pipeline
 
-Batches = Iterator[pa.RecordBatch]
 _SETTINGS = {
     "spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20),
     "spark.sql.execution.arrow.useLargeVarTypes": "false",
@@ -32,61 +35,78 @@ _SETTINGS = {
 }
 # Spark 3.5 limits a batch by rows alone, and a streamed shard's blocks would not fit in one.
 _FEW_BLOCKS = {"spark.sql.execution.arrow.maxRecordsPerBatch": "256"}
+_BYTES_PER_HISTORY_VALUE = 4
 
 
 def run_files(spark: SparkSession, job: Job, tasks: list[list[Piece]], sizes: list[Size]) -> str:
-    """Tasks read their files themselves. Returns the name of the writer."""
-
-    def read(batches: Batches) -> Iterator[Rows]:
-        for batch in batches:
-            for task in batch["id"].to_pylist():
-                yield from Intake(job).from_pieces(tasks[task])
-
-    with plain_errors(), settings(spark, _SETTINGS), progress(spark, day_name(job.day)):
-        connector = uses_connector(spark, job.pipeline.output.writer)
-        numbers = spark.range(len(tasks), numPartitions=len(tasks))
-        return _shuffle_and_write(numbers, read, job, sizes, connector, cut_from(tasks))
+    """Files go straight into the shuffle. Returns the name of the writer."""
+    with _supervised(spark, job):
+        connector, feeds = uses_connector(spark, job.pipeline.output.writer), Feeds(spark, job)
+        numbers, read, _ = feeds.of_tasks(job.pipeline.source, tasks, Intake(job).requests)
+        return _shuffle_and_write(
+            numbers, lambda ids: Intake(job)(read(ids)), feeds, sizes, connector
+        )
 
 
 def run_rows(spark: SparkSession, job: Job, inputs: Inputs, frame: DataFrame | None) -> str:
-    """The frame is evaluated once, and kept on disk until its size has settled the shards."""
-    frame = read_table(spark, job.pipeline.source, job.day) if frame is None else frame
+    """Rows become a DataFrame first, for the steps. Returns the name of the writer."""
+    with _supervised(spark, job), ExitStack() as cleanup:
+        connector, feeds = uses_connector(spark, job.pipeline.output.writer), Feeds(spark, job)
+        rows, sizes = _through_steps(Gathering(feeds, frame, cleanup), job, inputs)
+        return _shuffle_and_write(rows, _as_rows, feeds, sizes, connector)
+
+
+@contextmanager
+def _supervised(spark: SparkSession, job: Job) -> Iterator[None]:
     with plain_errors(), settings(spark, _SETTINGS), progress(spark, day_name(job.day)):
-        connector = uses_connector(spark, job.pipeline.output.writer)
-        rows = take_frame(frame, job).persist(StorageLevel.DISK_ONLY)
-        try:
-            sizes = _sizes_of(rows, job)
-            job.raise_refusal()
-            keyed = with_distinct_keys(rows)
-            return _shuffle_and_write(keyed, _as_rows, job, sizes, connector, {})
-        finally:
-            rows.unpersist()
+        yield
+
+
+def _through_steps(gathering: Gathering, job: Job, inputs: Inputs) -> tuple[DataFrame, list[Size]]:
+    def keyed(rows: DataFrame, has_positions: bool) -> DataFrame:
+        return rows if has_positions else with_distinct_keys(rows)
+
+    earlier, own = gathering.earlier(inputs), gathering.own(inputs)
+    sizes = _sizes_of(own[0], job.pipeline)
+    job.raise_refusal()
+    rows = apply_steps(job.pipeline, keyed(*own), earlier and keyed(*earlier))
+    return rows.unionByName(gathering.all_entries(), allowMissingColumns=True), sizes
 
 
 def _as_rows(batches: Batches) -> Iterator[Rows]:
     return (Rows.from_arrow(batch) for batch in batches if batch.num_rows)
 
 
-def _sizes_of(rows: DataFrame, job: Job) -> list[Size]:
-    totals = rows.groupBy(SPLIT).agg(F.count("*"), F.sum(F.length(CELLS))).collect()
-    sizes = {split: Size(count, size, size) for split, count, size in totals}
-    return [sizes.get(split, Size(0, 0, 0)) for split in range(len(job.pipeline.split_names))]
+def _sizes_of(rows: DataFrame, pipeline: Pipeline) -> list[Size]:
+    kept = F.lit(1.0)
+    if pipeline.sample:
+        kept = F.when(F.col(NEGATIVE), pipeline.sample.negatives).otherwise(1.0)
+    size = F.length(CELLS) + _BYTES_PER_HISTORY_VALUE * sum(
+        h.last for h in pipeline.history.values()
+    )
+    # Sums of whole numbers do not depend on their order, so neither does the number of shards.
+    totals = rows.groupBy(SPLIT, kept.alias("kept")).agg(F.count("*"), F.sum(size)).collect()
+    sizes = [Size(0, 0, 0)] * len(pipeline.split_names)
+    for split, share, count, cell_bytes in sorted(totals):
+        total = sizes[split].cell_bytes + share * cell_bytes
+        sizes[split] = Size(sizes[split].rows + share * count, total, total)
+    return sizes
 
 
 def _shuffle_and_write(
     start: DataFrame,
     read: Callable[[Batches], Iterator[Rows]],
-    job: Job,
+    feeds: Feeds,
     sizes: list[Size],
     connector: bool,
-    cuts: Mapping[int, int],
 ) -> str:
+    job = feeds.job
     layout = Layout.plan(job.pipeline, sizes, shard_per_task=connector)
     routes = routes_to(layout.tasks)[layout.tasks_of_buckets]
-    outlet = Outlet(job, layout, hand_to_connector if connector else write_natively, cuts)
+    outlet = Outlet(job, layout, hand_to_connector if connector else write_natively, feeds.cuts)
 
     def scatter(batches: Batches) -> Batches:
-        for rows in job.guarded(read(batches)):
+        for rows in job.guarded(finished(job, read(batches))):
             blocks = to_blocks(rows, layout)
             yield blocks.append_column("route", pa.array(routes[numbers_of(blocks["bucket"])]))
 
@@ -98,7 +118,7 @@ def _shuffle_and_write(
     if layout.has_streamed_shards:
         blocks = blocks.sortWithinPartitions("bucket")
     records = blocks.mapInArrow(write, "record binary")
-    with settings(start.sparkSession, _FEW_BLOCKS if layout.has_streamed_shards else {}):
+    with settings(feeds.spark, _FEW_BLOCKS if layout.has_streamed_shards else {}):
         if connector:
             save_records(records, job)
         else:

@@ -1,0 +1,17 @@
+# A day is built again, with its final labels, once the next day's clicks are in.
+name: impressions
+source:
+  path: ${LOGS}/impressions/{date}/*.jsonl
+  types: {impression_id: string}
+  also:
+    clicks:
+      path: ${LOGS}/clicks/{date}/*.jsonl
+      days_after: 1
+      types: {impression_id: string, ts: timestamp}
+transform: label.py:with_clicks
+features:
+  ts: timestamp
+  item_id: int64
+  clicked: {type: bool, role: label}
+output:
+  path: ${LOGS}/dataset

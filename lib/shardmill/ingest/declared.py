@@ -1,0 +1,64 @@
+"""A source's declared columns, strictly typed but not yet features: what a transform is given."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import pyarrow as pa
+
+from shardmill.ingest.conform.conformer import Conformer
+from shardmill.ingest.conform.sql import as_sql_type
+from shardmill.ingest.ledger import Clerk
+from shardmill.ingest.parcels import Parcel
+from shardmill.ingest.rows import CELLS, KEY, SPLIT, Rows
+from shardmill.schema.feature import Column, Feature
+from shardmill.schema.pipeline import Pipeline
+from shardmill.schema.schema import portable_type
+
+_READING = {"format", "missing", "separator", "nulls", "fill"}
+
+
+def declared_columns(pipeline: Pipeline) -> dict[str, Column]:
+    """By source name. Any may be absent, since the transform may be what makes it."""
+    readers = {
+        feature.from_ or name: _as_read(feature)
+        for name, feature in reversed(pipeline.features.items())
+        if not feature.expr
+    }
+    types = {column.from_ or name: column for name, column in pipeline.source.types.items()}
+    return {name: c.model_copy(update={"optional": True}) for name, c in (readers | types).items()}
+
+
+def _as_read(feature: Feature) -> Column:
+    """Does only what can be done twice, because the feature is conformed again afterwards."""
+    if feature.entries:
+        return Column(type="json")
+    keys = feature.model_dump(include=_READING) | {"shape": (None,) * len(feature.shape)}
+    if feature.type == "bytes" and feature.format:
+        return Column.model_validate(keys | {"type": "string", "format": None})
+    return Column.model_validate(
+        keys | {"type": "float64" if feature.dtype.kind == "f" else feature.type}
+    )
+
+
+class DeclaredIntake:
+    def __init__(self, pipeline: Pipeline, columns: Mapping[str, Column]) -> None:
+        self._conformer = Conformer(pipeline, columns)
+        self._columns = dict(columns)
+        self.requests = self._conformer.requests
+        self.names = {name: f"_declared_{index}" for index, name in enumerate(columns)}
+        typed = {
+            self.names[name]: as_sql_type(pa.nulls(0, portable_type(column)), column).type
+            for name, column in columns.items()
+        }
+        self.schema = pa.schema({KEY: pa.int64(), SPLIT: pa.int64(), CELLS: pa.binary(), **typed})
+
+    def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
+        clerk = Clerk(self._conformer)
+        for parcel in parcels:
+            if count := len(parcel.batch):
+                typed = {
+                    self.names[name]: as_sql_type(values, self._columns[name])
+                    for name, values in self._conformer(parcel.batch).items()
+                }
+                yield Rows.without_cells(count, typed).where(parcel.batch.faults.kept)
+            yield from clerk.note(parcel)
+        yield clerk.tally()

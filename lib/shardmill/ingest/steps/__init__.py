@@ -1,0 +1,1 @@
+"""The steps across rows. Each costs nothing unless the pipeline names it."""

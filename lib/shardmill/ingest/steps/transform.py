@@ -1,0 +1,42 @@
+"""The user's own Spark code, between reading and conforming."""
+
+import datetime as dt
+import importlib
+import runpy
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyspark.sql import DataFrame
+
+from shardmill.errors import PipelineError, suggest
+
+
+@dataclass(frozen=True)
+class Context:
+    """A transform's second argument."""
+
+    date: dt.date | None
+    also: Mapping[str, DataFrame]
+    """The side inputs of `source.also`, by name."""
+
+
+def transform(name: str, frame: DataFrame, context: Context) -> DataFrame:
+    """Call `package.module:function` or `file.py:function`."""
+    home, _, function = name.rpartition(":")
+    if "" not in sys.path:
+        sys.path.append("")  # As under `python -m`, a module may lie in the working folder.
+    try:
+        is_file = Path(home).suffix == ".py"
+        names = runpy.run_path(home) if is_file else vars(importlib.import_module(home))
+    except (ImportError, FileNotFoundError) as error:
+        raise PipelineError(f"transform: cannot load {home}: {error}") from None
+    if function not in names:
+        raise PipelineError(f"transform: {home} has no '{function}'.{suggest(function, names)}")
+    result = names[function](frame, context)
+    if not hasattr(result, "mapInArrow"):
+        raise PipelineError(
+            f"transform: {name} must return a DataFrame, not {type(result).__name__}"
+        )
+    return result  # type: ignore[no-any-return]
