@@ -6,15 +6,27 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shardmill.api import Dataset, build, load, write
     from shardmill.errors import ShardmillError
+    from shardmill.ingest.requests import RequestEncoder
     from shardmill.schema.feature import Feature
     from shardmill.schema.pipeline import Pipeline
     from shardmill.schema.schema import Schema
 
-__all__ = ["Dataset", "Feature", "Pipeline", "Schema", "ShardmillError", "build", "load", "write"]
+__all__ = [
+    "Dataset",
+    "Feature",
+    "Pipeline",
+    "RequestEncoder",
+    "Schema",
+    "ShardmillError",
+    "build",
+    "load",
+    "write",
+]
 
 _HOMES = {
     "Feature": "schema.feature",
     "Pipeline": "schema.pipeline",
+    "RequestEncoder": "ingest.requests",
     "Schema": "schema.schema",
     "ShardmillError": "errors",
 }

@@ -1,17 +1,24 @@
 """The Python entry points. Each loads Spark or TensorFlow only when it is called."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.selection import Selection
 from shardmill.dataset.store import DayLike, as_day
+from shardmill.errors import require
 from shardmill.schema.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+    from shardmill.dataset.statistics import Statistics
+    from shardmill.dataset.vocabularies import Value
     from shardmill.training.batches import Batches
+    from shardmill.training.indexing import RowIndex
+    from shardmill.training.options import Lists
 
 PipelineLike = Pipeline | str | os.PathLike[str]
 
@@ -39,6 +46,96 @@ class Dataset(Selection):
         from shardmill.training.options import Options
 
         return Batches(self, Options(batch_size=batch_size, **options))
+
+    def to_spark(self, spark: "SparkSession | None" = None) -> "DataFrame":
+        """The rows as a DataFrame of `spark`, or else of the active session or a new local one."""
+        from shardmill.ingest.spark.session import LazySpark
+
+        session = LazySpark(session=spark).get()
+        from shardmill.ingest.spark.stored import read_back
+
+        return read_back(session, self)
+
+    def statistics(self) -> "Statistics":
+        """Each feature's statistics over the selected days and splits. No shard is read."""
+        from shardmill.dataset.statistics import statistics_of
+
+        return statistics_of(self)
+
+    def vocabularies(self, version: int | None = None) -> "dict[str, list[Value]]":
+        """What `shardmill vocab` counted: each feature's values in id order. Default: newest."""
+        from shardmill.dataset.vocabularies import load_vocabularies
+
+        return load_vocabularies(self.store, version)
+
+    def keras_inputs(
+        self, features: Sequence[str] | None = None, *, lists: "Lists" = "ragged"
+    ) -> dict[str, Any]:
+        """A keras.Input for each input feature, to fit `to_tf` with the same arguments."""
+        require("tensorflow", "tensorflow")
+        from shardmill.training.keras_inputs import inputs_of, keras_inputs
+
+        return keras_inputs(inputs_of(self.schema, features), lists)
+
+    def keras_preprocessing(
+        self,
+        features: Sequence[str] | None = None,
+        *,
+        hashed: Mapping[str, int] = {},
+        version: int | None = None,
+    ) -> Any:
+        """A Keras layer from a dict of inputs to ids and numbers, which is saved with its model.
+
+        A feature in `hashed` is hashed into that many bins; one with a vocabulary (of `version`)
+        is looked up; other numbers are normalised by the statistics of the train split.
+        """
+        require("tensorflow", "tensorflow")
+        from shardmill.training.preprocessing import build_preprocessing
+
+        return build_preprocessing(self, features, hashed, version)
+
+    def export(
+        self,
+        model: Any,
+        path: str | os.PathLike[str],
+        *,
+        features: Sequence[str] | None = None,
+        lists: "Lists | None" = None,
+    ) -> None:
+        """Write a Keras model as a SavedModel that takes serialized records or plain tensors.
+
+        `features` and `lists` are those of `to_tf`. A model built on `keras_inputs` needs neither.
+        """
+        require("tensorflow", "tensorflow")
+        from shardmill.training.export import export
+
+        export(model, self.schema, os.fspath(path), features, lists)
+
+    def __getitem__(self, index: SupportsIndex | slice | Iterable[SupportsIndex]) -> Any:
+        """A row of uncompressed shards as a dict, by its number in stored order; or several."""
+        if isinstance(index, slice):
+            return self._index.rows(range(len(self))[index])
+        try:
+            numbers = iter(index)  # type: ignore[arg-type]
+        except TypeError:
+            return self._index.rows([index])[0]  # type: ignore[list-item]
+        return self._index.rows(numbers)
+
+    __getitems__ = __getitem__  # With this, a DataLoader asks for a whole batch at once.
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """The rows as dicts, in stored order."""
+        from shardmill.dataset.reading import decode_shard
+
+        for shard in self.shards:
+            for batch in decode_shard(shard, self.schema):
+                yield from batch.to_pylist()
+
+    @cached_property
+    def _index(self) -> "RowIndex":
+        from shardmill.training.indexing import RowIndex
+
+        return RowIndex(self)
 
 
 def load(path: str | os.PathLike[str]) -> Dataset:

@@ -1,28 +1,34 @@
-"""A shard's bytes, from any storage, by a stream that holds no descriptor or connection."""
+"""A shard's records, from any storage, by a stream that holds no descriptor or connection."""
 
 import io
 import shutil
 import uuid
-from typing import Any, BinaryIO, cast
+from collections.abc import Iterator
+from typing import BinaryIO, cast
 
+from shardmill.dataset.reading import read_shard
 from shardmill.dataset.selection import Shard
 from shardmill.dataset.storage import Place
+from shardmill.records.arrays import Spans
 
 
 class Fetcher:
-    """Opens shards. With `cache`, it fetches each once: into memory (True), or into a folder."""
+    """Reads shards. With `cache`, it fetches each once: into memory (True), or into a folder."""
 
     def __init__(self, cache: bool | str) -> None:
         self._in_memory: dict[Shard, bytes] | None = {} if cache is True else None
         self._folder = Place.of(cache) if isinstance(cache, str) else None
 
-    def open(self, shard: Shard, read_bytes: int) -> BinaryIO:
+    def read(self, shard: Shard, read_bytes: int) -> Iterator[Spans]:
+        return read_shard(shard, read_bytes, lambda shard: self._open(shard, read_bytes))
+
+    def _open(self, shard: Shard, read_bytes: int) -> BinaryIO:
         if self._in_memory is not None:
             if shard not in self._in_memory:
                 self._in_memory[shard] = shard.place.read()
             return io.BytesIO(self._in_memory[shard])
         place = _copied(shard, self._folder) if self._folder else shard.place
-        return cast(BinaryIO, io.BufferedReader(_Ranges(place), read_bytes))
+        return cast(BinaryIO, _Ranges(place, read_bytes))
 
 
 def _copied(shard: Shard, folder: Place) -> Place:
@@ -38,25 +44,27 @@ def _copied(shard: Shard, folder: Place) -> Place:
                 return shard.place  # Reading it will tell what is wrong.
         draft.move_to(copy)
     finally:
-        draft.remove()
+        draft.remove_file()
     return copy
 
 
-class _Ranges(io.RawIOBase):
-    """Each read is a request of its own, so any number of these can be open at once."""
+class _Ranges(io.BufferedIOBase):
+    """Fetches by a request for each buffer, so any number of these can be open at once."""
 
-    def __init__(self, place: Place) -> None:
-        self._fs, self._path = place.fs, str(place)
-        self._position, self._size = 0, self._fs.size(self._path)
+    def __init__(self, place: Place, buffer_size: int) -> None:
+        self._fs, self._path, self._buffer_size = place.fs, str(place), buffer_size
+        self._fetched, self._size = 0, self._fs.size(self._path)
+        self._buffer = io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
-        end = min(self._position + len(buffer), self._size)
-        if end == self._position:
-            return 0
-        content = self._fs.cat_file(self._path, start=self._position, end=end)
-        buffer[: len(content)] = content
-        self._position += len(content)
-        return len(content)
+    def read(self, size: int | None = -1) -> bytes:
+        wanted = self._size if size is None or size < 0 else size
+        content = self._buffer.read(wanted)
+        if (missing := wanted - len(content)) and self._fetched < self._size:
+            end = min(self._fetched + max(missing, self._buffer_size), self._size)
+            self._buffer = io.BytesIO(self._fs.cat_file(self._path, start=self._fetched, end=end))
+            self._fetched = end
+            content += self._buffer.read(missing)
+        return content

@@ -3,14 +3,13 @@
 import itertools
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.dataset.reading import read_shard
-from shardmill.dataset.selection import Selection, Shard
+from shardmill.dataset.selection import Selection
 from shardmill.errors import PipelineError
-from shardmill.records.arrays import Spans
 from shardmill.training.fetching import Fetcher
 from shardmill.training.lanes import Read
 from shardmill.training.options import Options
@@ -36,7 +35,7 @@ class Group(NamedTuple):
 class Plan:
     def __init__(self, selection: Selection, options: Options) -> None:
         self.options, rows = options, len(selection)
-        self.rows_per_record: int = getattr(selection.schema, "rows_per_record", 1)
+        self.rows_per_record = selection.schema.rows_per_record
         index, workers = options.worker
         whole = everything(selection.shards)
         self._share = divide(whole, worker_quotas(rows, workers), index)
@@ -111,14 +110,8 @@ class Plan:
             skip = max(0, skip - mix.rows)
 
     def _reader(self, lanes: int) -> Read:
-        size = self.options.buffer_size or min(
-            max(_ALL_BUFFERS // lanes, _LEAST_BUFFER), _MOST_BUFFER
-        )
-
-        def read(shard: Shard) -> Iterator[Spans]:
-            return read_shard(shard)
-
-        return read
+        fitting = min(max(_ALL_BUFFERS // lanes, _LEAST_BUFFER), _MOST_BUFFER)
+        return partial(self._fetcher.read, read_bytes=self.options.buffer_size or fitting)
 
     def _groups(self, stream: Iterator[Records], steps: Steps, done: int) -> Iterator[Group]:
         held: Records | None = None
@@ -131,4 +124,4 @@ class Plan:
                 pieces.append(held.between(0, missing))
                 held = held.between(missing, held.rows + missing)
                 missing -= pieces[-1].rows
-            yield Group(Records.join([piece.compacted() for piece in pieces]), bounds)
+            yield Group(Records.join(pieces), bounds)

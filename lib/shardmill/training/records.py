@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.records.arrays import Spans, empty, offsets_of
+from shardmill.records.arrays import Spans, offsets_of
+from shardmill.records.framing import FOOTER, HEADER
 from shardmill.records.jit import Ints
 
 
@@ -19,15 +20,12 @@ class Records(NamedTuple):
 
     @classmethod
     def join(cls, pieces: Sequence["Records"]) -> "Records":
-        if len(pieces) == 1:
-            return pieces[0]
-        spans = [piece.spans for piece in pieces]
-        lows = [int(piece.starts.min()) for piece in spans]
-        used = [piece.data[low : piece.ends.max()] for piece, low in zip(spans, lows, strict=True)]
-        places = offsets_of(np.array([len(data) for data in used]))
-        shifts = np.repeat(places[:-1] - lows, [piece.size for piece in spans])
+        """The records in one buffer of their own, whose `base` is a bytes object."""
+        spans = [_trimmed(piece.spans) for piece in pieces]
+        places = offsets_of(np.array([len(piece.data) for piece in spans]))
+        shifts = np.repeat(places[:-1], [piece.size for piece in spans])
         joined = Spans(
-            np.concatenate(used, out=empty(places[-1], np.uint8)),
+            np.frombuffer(b"".join(piece.data.data for piece in spans), np.uint8),
             np.concatenate([piece.starts for piece in spans]) + shifts,
             np.concatenate([piece.ends for piece in spans]) + shifts,
         )
@@ -51,11 +49,15 @@ class Records(NamedTuple):
         trimmed = self._replace(first=self.first + low - bounds[:-1], wanted=high - low)
         return trimmed.take(np.flatnonzero(trimmed.wanted))
 
-    def compacted(self) -> "Records":
-        """The same records end to end, in a buffer of their own."""
-        return self._replace(spans=self.spans.gather().spans())
-
     def row_numbers(self) -> Ints:
         """Where the wanted rows are among all the rows that the records hold."""
         skipped = offsets_of(self.held)[:-1] + self.first - offsets_of(self.wanted)[:-1]
         return np.arange(self.rows) + np.repeat(skipped, self.wanted)
+
+
+def _trimmed(spans: Spans) -> Spans:
+    """Without the bytes of other records. Only records that lie scattered are copied."""
+    low, high = spans.starts.min(), spans.ends.max()
+    if high - low > (spans.ends - spans.starts + HEADER + FOOTER).sum():
+        return spans.gather().spans()
+    return Spans(spans.data[low:high], spans.starts - low, spans.ends - low)

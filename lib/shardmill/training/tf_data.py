@@ -13,7 +13,7 @@ from shardmill.training.plan import Plan
 from shardmill.training.roles import Roles
 
 _NUMBERS = tf.TensorSpec([None], tf.int64)
-_GROUP = (tf.TensorSpec([], tf.string), _NUMBERS, _NUMBERS, _NUMBERS)
+_GROUP = (tf.TensorSpec([], tf.string), *[_NUMBERS] * 4)
 
 
 def to_tf(plan: Plan, roles: Roles) -> tf.data.Dataset:
@@ -25,10 +25,10 @@ def to_tf(plan: Plan, roles: Roles) -> tf.data.Dataset:
         for records, bounds in plan.begin_pass():
             data, starts, ends = records.spans
             rows = records.row_numbers() if is_packed else starts[:0]
-            yield data.tobytes(), ends - starts, rows, bounds
+            yield data.base, starts, ends - starts, rows, bounds
 
-    def parse(data: Any, sizes: Any, rows: Any, bounds: Any) -> Any:
-        columns = parse_records(tf.strings.substr(data, tf.cumsum(sizes, exclusive=True), sizes))
+    def parse(data: Any, starts: Any, sizes: Any, rows: Any, bounds: Any) -> Any:
+        columns = parse_records(tf.strings.substr(data, starts, sizes))
         if is_packed:
             columns = {name: tf.gather(column, rows) for name, column in columns.items()}
         return finish(columns) if plan.steps_per_group == 1 else (columns, bounds)
@@ -48,11 +48,10 @@ def to_tf(plan: Plan, roles: Roles) -> tf.data.Dataset:
         dataset = dataset.flat_map(cut)
     length = tf.data.INFINITE_CARDINALITY if plan.length is None else plan.length
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(length)).prefetch(2)
-    settings = tf.data.Options()
-    if options.worker[1] > 1:
-        settings.experimental_distribute.auto_shard_policy = (
-            tf.data.experimental.AutoShardPolicy.OFF
-        )
+    # tf.distribute must not divide a worker's share again. It has no files to divide, either.
+    settings, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
+    is_share = options.worker[1] > 1
+    settings.experimental_distribute.auto_shard_policy = policies.OFF if is_share else policies.DATA
     return dataset.with_options(settings, name=options.name)
 
 

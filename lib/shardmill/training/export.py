@@ -1,0 +1,88 @@
+"""A Keras model as a SavedModel that parses its requests with the dataset's own schema."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from shardmill.errors import PipelineError
+from shardmill.schema.feature import Feature
+from shardmill.schema.schema import Schema
+from shardmill.schema.spec import build_parser
+from shardmill.training.keras_inputs import check_lists, dtype_of, inputs_of
+from shardmill.training.options import Lists
+from shardmill.training.tf_data import laid_out
+
+
+def export(
+    model: Any, schema: Schema, path: str, features: Sequence[str] | None, lists: Lists | None
+) -> None:
+    declared = getattr(model, "input", None)
+    if declared is not None and not isinstance(declared, Mapping):
+        raise PipelineError("the model's inputs must be a dict by feature, as from `keras_inputs`")
+    inputs = inputs_of(schema, features or (list(declared) if declared else None))
+    lists = lists or _lists_of(declared)
+    check_lists(lists)
+    parse = build_parser(inputs)
+
+    def score(columns: Mapping[str, Any]) -> dict[str, Any]:
+        return _named(model(laid_out(columns, inputs, lists), training=False))
+
+    def from_examples(examples: Any) -> dict[str, Any]:
+        return score(parse(examples))
+
+    def from_tensors(tensors: Mapping[str, Any]) -> dict[str, Any]:
+        return score({name: _column(name, f, tensors) for name, f in inputs.features.items()})
+
+    specs = {s.name: s for name, f in inputs.features.items() for s in _tensor_specs(name, f)}
+    # tf.saved_model.save of a Keras 3 model can load in Python and still fail in a server.
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    requests = tf.TensorSpec([None], tf.string, "examples")
+    archive.add_endpoint("serving_default", from_examples, [requests])
+    archive.add_endpoint("tensors", from_tensors, [specs])
+    archive.write_out(path, verbose=False)
+
+
+def _lists_of(declared: Mapping[str, Any] | None) -> Lists:
+    if declared is None or any(tensor.ragged for tensor in declared.values()):
+        return "ragged"
+    return "sparse" if any(tensor.sparse for tensor in declared.values()) else "padded"
+
+
+def _named(outputs: Any) -> dict[str, Any]:
+    if isinstance(outputs, Mapping):
+        return dict(outputs)
+    if isinstance(outputs, list | tuple):
+        return {f"scores_{number}": output for number, output in enumerate(outputs)}
+    return {"scores": outputs}
+
+
+def _lengths_name(name: str, dimension: int) -> str:
+    return f"{name}_row_lengths_{dimension}"
+
+
+def _tensor_specs(name: str, feature: Feature) -> list[Any]:
+    """A list comes as its values, end to end, and the row lengths of each free dimension."""
+    if not feature.is_ragged:
+        return [tf.TensorSpec([None, *feature.shape], dtype_of(feature), name)]
+    return [tf.TensorSpec([None], dtype_of(feature), name)] + [
+        tf.TensorSpec([None], tf.int64, _lengths_name(name, dimension))
+        for dimension, size in enumerate(feature.shape)
+        if size is None
+    ]
+
+
+def _column(name: str, feature: Feature, tensors: Mapping[str, Any]) -> Any:
+    column = tensors[name]
+    for dimension, size in reversed(list(enumerate(feature.shape if feature.is_ragged else ()))):
+        if size is None:
+            column = tf.RaggedTensor.from_row_lengths(
+                column, tensors[_lengths_name(name, dimension)]
+            )
+        elif isinstance(column, tf.RaggedTensor):
+            column = tf.RaggedTensor.from_uniform_row_length(column, size)
+        else:
+            column = tf.reshape(column, [-1, size, *column.shape[1:]])
+    return column
