@@ -27,7 +27,7 @@ def test_only_the_day_of_a_table_that_changed_is_built_again(mill, spark, source
     spark.sql(f"create table {table} (id long, ts timestamp, dt date) using parquet")
 
     def insert(id_, day):
-        spark.sql(f"insert into {table} values ({id_}, timestamp'{day} 23:00Z', date'{day}')")
+        spark.sql(f"insert into {table} values ({id_}, timestamp'{day} 23:00:00Z', date'{day}')")
 
     pipeline = mill.pipeline({"id": "int64", "ts": "timestamp"}, {"table": table} | source)
     insert(1, FIRST)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import errno
+import functools
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +18,7 @@ from shardmill.errors import SetupError
 
 T = TypeVar("T")
 R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 DRAFT_NAME = r"\.[0-9a-f]{32}\.tmp"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
@@ -40,6 +42,23 @@ def as_os_errors() -> Iterator[None]:
         if type(error).__module__.partition(".")[0] not in _CLIENTS:
             raise
         raise OSError(errno.EIO, str(error) or type(error).__name__) from error
+
+
+def _naming_itself(method: F) -> F:
+    """Any failure is an OSError that names the place."""
+
+    @functools.wraps(method)
+    def call(place: "Place", *arguments: Any, **keys: Any) -> Any:
+        try:
+            with as_os_errors():
+                return method(place, *arguments, **keys)
+        except OSError as error:
+            if error.filename:
+                raise
+            problem = error.strerror or str(error)
+            raise type(error)(error.errno or errno.EIO, problem, str(place)) from error
+
+    return cast(F, call)
 
 
 @dataclass(frozen=True)
@@ -96,11 +115,11 @@ class Place:
             return Place(self.scheme, listed)
         return Place(self.scheme, self.path.partition("/")[0] + listed)  # HDFS omits the host.
 
-    @as_os_errors()
+    @_naming_itself
     def exists(self) -> bool:
         return bool(self.fs.exists(str(self)))
 
-    @as_os_errors()
+    @_naming_itself
     def modified(self) -> dt.datetime | None:
         """When the file was last written; None if it is absent."""
         try:
@@ -108,7 +127,7 @@ class Place:
         except FileNotFoundError:
             return None
 
-    @as_os_errors()
+    @_naming_itself
     def open(self) -> BinaryIO:
         return cast(BinaryIO, self.fs.open(str(self), "rb"))
 
@@ -116,7 +135,7 @@ class Place:
         self.parent.make_folder()
         return cast(BinaryIO, self.fs.open(str(self), "wb"))
 
-    @as_os_errors()
+    @_naming_itself
     def read(self) -> bytes:
         return cast(bytes, self.fs.cat_file(str(self)))
 
@@ -124,7 +143,7 @@ class Place:
         if not self._is_object_store:
             self.fs.makedirs(str(self), exist_ok=True)
 
-    @as_os_errors()
+    @_naming_itself
     def entries(self) -> dict[str, dict[str, Any]]:
         """What the folder holds, by name; nothing if it is absent."""
         try:
@@ -144,11 +163,11 @@ class Place:
                 sizes[name] = entry["size"]
         return sizes
 
-    @as_os_errors()
+    @_naming_itself
     def write(self, content: bytes, *, replace: bool = True) -> None:
         """Make the file appear whole or not at all. Without `replace`, raise FileExistsError."""
         if self._is_object_store:
-            self.fs.pipe_file(str(self), content, mode="overwrite" if replace else "create")
+            self._put(content, replace)
             return
         draft = self.parent / f".{uuid.uuid4().hex}.tmp"
         try:
@@ -162,10 +181,10 @@ class Place:
             else:
                 draft._link_to(self)
         finally:
-            draft.remove()
+            draft.remove_file()
 
     # An object store's `mv` and `rm` would take * and [ in a path for a pattern.
-    @as_os_errors()
+    @_naming_itself
     def move_to(self, target: "Place") -> None:
         if self._is_object_store:
             self.fs.cp_file(str(self), str(target))
@@ -173,12 +192,12 @@ class Place:
         else:
             self.fs.mv(str(self), str(target))
 
-    @as_os_errors()
+    @_naming_itself
     def remove_file(self) -> None:
         with suppress(FileNotFoundError):
             self.fs.rm_file(str(self))
 
-    @as_os_errors()
+    @_naming_itself
     def remove(self) -> None:
         """Delete a file, or a folder with all it holds, if it is there."""
         with suppress(FileNotFoundError):
@@ -201,6 +220,15 @@ class Place:
     @property
     def _is_object_store(self) -> bool:
         return bool(self.fs.async_impl)
+
+    def _put(self, content: bytes, replace: bool) -> None:
+        try:
+            self.fs.pipe_file(str(self), content, mode="overwrite" if replace else "create")
+        except OSError as error:
+            # Stores word the refusal of a conditional put in several ways.
+            if not replace and self.exists():
+                raise FileExistsError(errno.EEXIST, "it is there already") from error
+            raise
 
     def _link_to(self, target: "Place") -> None:
         if self.is_local:

@@ -41,9 +41,9 @@ def find_garbage(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Ite
     if not (runs or store.versions()):
         raise DatasetError(f"there is no dataset at {store.root}")
     current = {(manifest.day, manifest.run) for manifest in store.current()}
-    has_staging = overlapped(Place.exists, [run.staging for run in runs])
-    for run, is_untidy in zip(runs, has_staging, strict=True):
-        if is_untidy or (run.day, run.name) not in current:
+    staged = overlapped(Place.files, [run.staging for run in runs])
+    for run, files in zip(runs, staged, strict=True):
+        if files or (run.day, run.name) not in current:
             garbage = _judge(run, moment)
             if garbage and moment - garbage.since >= retain:
                 yield garbage
@@ -52,7 +52,7 @@ def find_garbage(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Ite
 def _judge(run: Run, moment: dt.datetime) -> Garbage | None:
     times = (place.modified() for place in (run.claim, run.heartbeat, run.failure))
     since = max(time for time in (*times, start_of(run.name)) if time)
-    if moment - since < SILENCE and run.staging.exists():
+    if moment - since < SILENCE and run.staging.files():
         return None
     # Read only now: a run publishes before it tidies up, so none can slip between the two looks.
     numbers = run.store.versions().get(run.day, [])

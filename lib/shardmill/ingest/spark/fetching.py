@@ -13,11 +13,11 @@ from pyspark.sql import functions as F
 
 from shardmill.dataset.storage import Place
 from shardmill.errors import InputError
-from shardmill.ingest.sources.batch import Batch, Request, bind, root_names
+from shardmill.ingest.sources.batch import Batch, Request, bind
 from shardmill.ingest.sources.lines import Lines
 from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.sources.pieces import Piece
-from shardmill.ingest.sources.reader import parse_lines, read_piece
+from shardmill.ingest.sources.reader import parse_lines, read_piece, with_partitions
 from shardmill.ingest.sources.tabular import typed_batch
 from shardmill.ingest.spark.listing import exact_uri, listed_place
 from shardmill.records.arrays import Strings, numbers_of
@@ -76,7 +76,7 @@ def _lines(
             for _, part in stretches:
                 lines = Lines.of(Strings.of(part["line"]).spans(), count)
                 batch = parse_lines(lines, source, requests, file)
-                yield origin, _with_partitions(batch, file, requests)
+                yield origin, with_partitions(batch, file, requests)
                 count += part.num_rows
 
     frame = _reader(spark, "text", files)
@@ -94,7 +94,7 @@ def _rows(
         for (uri, _), part in _stretches(parts):
             columns = dict(zip(names, part.columns[3:], strict=True))
             batch = typed_batch(columns, part["row"][0].as_py(), part.num_rows)
-            yield str(file_at(uri).place), _with_partitions(batch, file_at(uri), requests)
+            yield str(file_at(uri).place), with_partitions(batch, file_at(uri), requests)
 
     used = [F.col(spark_name(frame.columns[at])).alias(f"c{at}") for at in bound.values()]
     return Fetch(
@@ -151,10 +151,3 @@ def _stretches(parts: Parts) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]
         changes = np.flatnonzero(np.diff(numbers_of(uris)) | np.diff(starts)) + 1
         for first, last in zip([0, *changes], [*changes, part.num_rows], strict=True):
             yield (part["uri"][first].as_py(), int(starts[first])), part.slice(first, last - first)
-
-
-def _with_partitions(batch: Batch, file: InputFile, requests: list[Request]) -> Batch:
-    for name, value in file.partitions.items():
-        if name in root_names(requests) and not batch.has(name):
-            batch.columns[name] = pa.repeat(pa.scalar(value, pa.large_string()), len(batch))
-    return batch

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import unquote
 
+from fsspec.utils import glob_translate
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -43,7 +44,11 @@ class SparkLister(Lister):
         return list(self.files(pattern))
 
     def files(self, pattern: Place) -> Entries:
-        # Braces mean nothing in our patterns, and Hadoop has no ** but looks into folders anyway.
+        above, has_depth, _ = pattern.path.partition("/**")
+        if has_depth:  # Hadoop has no **, but it looks into every folder that matches.
+            regex, files = glob_translate(pattern.path), self.files(Place(pattern.scheme, above))
+            return {place: entry for place, entry in files.items() if re.match(regex, place.path)}
+        # Braces and backslashes mean nothing in our patterns.
         uri = re.sub(r"[\\{}]|(?<=\[)\[(?=\])", r"\\\g<0>", hadoop_uri(pattern))
         with _as_os_errors():
             if (frame := self._load(uri)) is None:

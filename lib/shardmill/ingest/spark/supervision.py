@@ -6,15 +6,18 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 from tqdm import tqdm
 
 from shardmill import errors
-from shardmill.errors import ShardmillError
+from shardmill.errors import SetupError, ShardmillError
 
 _OURS = re.compile(r"^shardmill\.[\w.]*?(\w+Error): (.*)", re.MULTILINE)
 _CAUSE = re.compile(r"^(?:Caused by: |: )?[\w.$]*(?:Error|Exception)\b:? ?.*", re.MULTILINE)
+_FILE = re.compile(r"error while reading file (\S+)")
+_ABSENT = re.compile(r"No module named '(shardmill|numpy|pandas|pyarrow)|(PyArrow|Pandas) >= ")
 _QUIET_SECONDS = 3
 
 
@@ -48,6 +51,13 @@ def plain_errors(
             raise getattr(errors, ours[1], ShardmillError)(ours[2]) from None
         causes = _CAUSE.findall(text) or text.strip().splitlines()[:1] or [repr(error)]
         cause = causes[-1].removeprefix("Caused by").lstrip(": ")[:1000]
+        if _ABSENT.search(cause):
+            raise SetupError(
+                f"the executors' Python lacks what shardmill needs ({cause}): install shardmill "
+                "there, or pass the archive of `make dist`, as docs/production.md shows"
+            ) from None
+        if file := _FILE.search(text):
+            cause += f", in {unquote(file[1]).rstrip('.')}"
         raise ShardmillError(f"{heading}: {cause}") from None
 
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import functools
+import logging
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -89,9 +90,13 @@ def _time_column(frame: DataFrame, source: Source, pipeline: Pipeline) -> Column
 
 @contextmanager
 def _table_errors(source: Source) -> Iterator[None]:
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)  # Spark 4 also logs a wrong name, with the JVM's whole stack.
     with plain_errors():
         try:
             yield
         except AnalysisException as error:
             problem = str(error).partition("\n")[0]
             raise InputError(f"cannot read the table {source.table}: {problem}") from None
+        finally:
+            logging.disable(level)
