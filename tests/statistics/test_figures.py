@@ -73,6 +73,11 @@ def test_every_shape_pools_its_values_and_measures_its_outer_length(mill, record
             assert x.lengths is None
 
 
+def test_a_very_long_list_is_counted_whole(mill):
+    x = described(mill, {"type": "int64", "shape": [None]}, [[1] * 600_000, [], [3] * 200_000])
+    assert (x.values, x.mean, x.lengths.maximum) == (800_000, 1.5, 600_000)
+
+
 def test_raw_numbers_of_every_width_keep_their_values(mill):
     kinds = ["float16", "float32", "float64", "int8", "int16", "int32", "int64"]
     given = {kind: [-100, 3, 7] for kind in kinds} | {"float16": [-0.5, 2.0**-20, 65504]}

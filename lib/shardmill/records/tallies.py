@@ -13,7 +13,7 @@ from shardmill.records.machine import byte_at
 from shardmill.records.tally_values import TEXTS, VARINTS, add_hashes, add_numbers, read_words
 from shardmill.records.wire import read_field, read_varint
 
-_BLOCK_ROWS, _BATCH_VALUES, _FETCHED_BYTES = 128, 512, 1024
+_BLOCK_ROWS, _BLOCK_BYTES, _FETCHED_BYTES = 128, 256 << 10, 1024
 _MOST_TENSOR_VALUES = 1 << 18
 
 _PLAN = ("form", "width", "is_float", "is_tensor", "single", "stepped", "lengths", "per_item")
@@ -29,7 +29,7 @@ TALLY = np.dtype(
 `lengths` is the tally that takes the cell's number of values divided by `per_item`, or 0. The sums
 are of distances from `origin`, the first value, so that a large mean costs no precision. `least`
 and `most` are the range of integers, which `low` and `high` would round. Of a tensor, only the
-first rows' values are `examined`, and none is hashed.
+first values are `examined`, and none is hashed.
 """
 Tallies = Annotated[npt.NDArray[Any], numba.types.Array(numba.from_dtype(TALLY), 1, "C")]
 
@@ -54,8 +54,10 @@ def tally_cells(cells: Spans, tallies: Tallies, slots: int, hashes: int, picks: 
         np.zeros((len(tallies), 2 * hashes), np.int64),
         *empty(3 * len(tallies) * picks).reshape(3, -1, picks),
     )
-    scratch = np.empty((6, _BATCH_VALUES), np.int64)
-    _tally(cells.data, cells.starts.copy(), cells.ends, tallies, slots, scratch, *gathered)
+    # A value takes a byte or more, and pages that are never written cost nothing.
+    most_values = _BLOCK_BYTES + int((cells.ends - cells.starts).max())
+    lists, batch = (np.empty((3, size), np.int64) for size in (_BLOCK_ROWS, most_values))
+    _tally(cells.data, cells.starts.copy(), cells.ends, tallies, slots, lists, batch, *gathered)
     return gathered
 
 
@@ -71,21 +73,6 @@ def _pick(tally: Any, words: Ints, picks: OutInts) -> int:
     tally.picks += count
     tally.examined += len(words)
     return int(count)
-
-
-@helper
-def _add_batch(data: Bytes, batch: Any, count: int, tally: Any, kept: Any) -> None:
-    starts, ends, words = batch[0], batch[1], batch[2][:count]
-    hashes, picks, picked_starts, picked_ends = kept
-    read_words(data, starts, ends, tally, words)
-    first, picked = tally.picks, _pick(tally, words, picks)
-    if tally.form == TEXTS:
-        for i in range(picked):
-            picked_starts[first + i], picked_ends[first + i] = starts[i], ends[i]
-    else:
-        add_numbers(tally, words)
-    if not tally.is_tensor:
-        add_hashes(tally, words, hashes)
 
 
 @helper
@@ -111,28 +98,33 @@ def _read_value(data: Bytes, at: int, end: int, form: int, width: int) -> tuple[
 
 
 @helper
-def _add_lists(data: Bytes, cells: Any, rows: int, batch: Any, tally: Any, kept: Any) -> int:
-    """Sets each cell's length, and returns the size of the batch that is left to add."""
-    cell_starts, cell_ends, lengths = cells
+def _split_lists(data: Bytes, cells: OutGrid, rows: int, tally: Any, batch: OutGrid) -> int:
+    """Returns how many values' bounds it put in `batch`. The lists' lengths go to `cells[2]`."""
     form, width, stepped, count = tally.form, tally.width, tally.stepped, 0
+    room = _MOST_TENSOR_VALUES - tally.examined if tally.is_tensor else batch.shape[1]
     for row in range(rows):
-        stop, end, steps, values = cell_starts[row], cell_ends[row], 0, 0
-        is_skipped = tally.is_tensor and tally.examined >= _MOST_TENSOR_VALUES
-        tally.present += 1
+        stop, end, steps, values = cells[0, row], cells[1, row], 0, 0
         while stop < end:
             at, stop = _read_step(data, stop, end, form) if stepped else (stop, end)
-            steps += 1
-            if is_skipped:
-                values, at = values + (stop - at) // width, stop
-            while at < stop:
-                batch[0][count], at = _read_value(data, at, stop, form, width)
-                batch[1][count], count, values = at, count + 1, values + 1
-                if count == _BATCH_VALUES:
-                    _add_batch(data, batch, count, tally, kept)
-                    count = 0
+            while at < stop and count < room:
+                batch[0, count], at = _read_value(data, at, stop, form, width)
+                batch[1, count], count, values = at, count + 1, values + 1
+            steps, values = steps + 1, values + ((stop - at) // width if at < stop else 0)
         tally.values += values
-        lengths[row] = (steps if stepped else values) // tally.per_item
+        cells[2, row] = (steps if stepped else values) // tally.per_item
     return count
+
+
+@helper
+def _next_block(data: Bytes, starts: Ints, ends: Ints, first: int) -> tuple[int, int]:
+    """Where the block of rows from `first` ends, and a sum that keeps its fetches alive."""
+    last, size, touched = first, 0, 0
+    while last < min(first + _BLOCK_ROWS, len(starts)) and size < _BLOCK_BYTES:
+        # The rows lie far apart. Fetched in a tight loop, their waits for memory overlap.
+        for at in range(starts[last], min(ends[last], starts[last] + _FETCHED_BYTES), 64):
+            touched += byte_at(data, at)
+        size, last = size + ends[last] - starts[last], last + 1
+    return last, touched
 
 
 @helper
@@ -154,31 +146,35 @@ def _tally(
     ends: Ints,
     tallies: Tallies,
     slots: int,
-    scratch: OutGrid,
+    lists: OutGrid,
+    batch: OutGrid,
     hashes: OutGrid,
     picks: OutGrid,
     picked_starts: OutGrid,
     picked_ends: OutGrid,
 ) -> int:
-    batch, lists = (scratch[0], scratch[1], scratch[2]), (scratch[3], scratch[4], scratch[5])
-    touched = 0
-    for first in range(0, len(cursors), _BLOCK_ROWS):
-        block = cursors[first : first + _BLOCK_ROWS]
-        # The rows lie far apart. Fetched in a tight loop, their waits for memory overlap.
-        for row in range(len(block)):
-            for at in range(block[row], min(ends[first + row], block[row] + _FETCHED_BYTES), 64):
-                touched += byte_at(data, at)
+    last = touched = 0
+    while last < len(cursors):
+        first, (last, fetched) = last, _next_block(data, cursors, ends, last)
+        touched += fetched
         for slot in range(slots):
             tally = tallies[slot]
-            kept = (hashes[slot], picks[slot], picked_starts[slot], picked_ends[slot])
             cells = batch if tally.single else lists
-            count = rows = _next_cells(data, block, cells[0], cells[1])
-            if tally.single:
-                tally.present += rows
-                tally.values += rows
+            rows = _next_cells(data, cursors[first:last], cells[0], cells[1])
+            tally.present += rows
+            tally.values += rows * tally.single
+            count = rows if tally.single else _split_lists(data, lists, rows, tally, batch)
+            words = batch[2][:count]
+            read_words(data, batch[0], batch[1], tally, words)
+            place, picked = tally.picks, _pick(tally, words, picks[slot])
+            if tally.form == TEXTS:
+                for i in range(picked):
+                    picked_starts[slot, place + i] = batch[0, i]
+                    picked_ends[slot, place + i] = batch[1, i]
             else:
-                count = _add_lists(data, lists, rows, batch, tally, kept)
-            _add_batch(data, batch, count, tally, kept)
+                add_numbers(tally, words)
+            if not tally.is_tensor:
+                add_hashes(tally, words, hashes[slot])
             if tally.lengths:
                 lengths = tallies[tally.lengths]
                 lengths.values = lengths.present = tally.present

@@ -27,16 +27,13 @@ def page(selection: Selection) -> str:
     days, total = read_timeline(selection)
     name, features = selection.manifests[-1].name, selection.schema.features
     span = " to ".join(dict.fromkeys(map(day_name, [selection.days[0], selection.days[-1]])))
-    window = days[-1].drift.window
     body = [
         tag("h1", name, tag("small", f"{span} · {' + '.join(selection.splits)}")),
         tag(
             "div.tiles",
             (tag("div", tag("b", b), tag("small", a)) for a, b in _tiles(selection, total)),
         ),
-        tag("div.panels", _panels(selection, days)),
-        tag("h2", "Drift", tag("small", f"each day against up to {window} before it")),
-        tag("section", heatmap(days)),
+        _by_day(selection, days) if selection.days[0] else None,
         tag("h2", "Features", tag("small", "≈ marks an estimate; a default counts as missing")),
         tag("div.cards", (card(name, features[name], found) for name, found in total.items())),
     ]
@@ -53,6 +50,14 @@ def _tiles(selection: Selection, total: Statistics) -> Iterator[tuple[str, str]]
     yield f"rejected of {accounts.read:,} read", f"{accounts.rejected:,}"
     for name, rate in list(label_rates(selection.schema, total).items())[:_LABELS]:
         yield f"label rate (mean of {name})", number(rate)
+
+
+def _by_day(selection: Selection, days: Sequence[DayFacts]) -> Iterator[Html]:
+    yield tag("div.panels", _panels(selection, days))
+    yield tag(
+        "h2", "Drift", tag("small", f"each day against up to {days[-1].drift.window} before it")
+    )
+    yield tag("section", heatmap(days))
 
 
 def _panels(selection: Selection, days: Sequence[DayFacts]) -> Iterator[Html]:
