@@ -1,12 +1,16 @@
 """What statistics and drift add to a job.
 
-Each job runs in this process, with them and with them patched out. Spark's own work is in neither
-time, so their share of a job on Spark is smaller.
+Each job runs in this process, and the CPU time inside the functions that gather, merge, compare
+and store statistics is set against the whole job's. The difference of two whole jobs would drown
+in the file system's noise. Spark's own work is left out, so the share on Spark is smaller.
 """
 
 import datetime as dt
+import pkgutil
 import tempfile
+import time
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
@@ -17,9 +21,16 @@ import clicks
 import shardmill
 from shardmill.ingest.building import build_day
 from shardmill.ingest.spark.session import LazySpark
-from timing import race, show
 
 SPLITS = {"by": "user_id", "shares": {"train": 0.9, "eval": 0.1}}
+ROUNDS = 3
+PARTS = [
+    "shardmill.ingest.outlet.describe",
+    "shardmill.ingest.outlet.merge",
+    "shardmill.ingest.outlet.Receipt.model_dump_json",
+    "shardmill.ingest.closing._read_receipts",
+    "shardmill.ingest.closing.review",
+]
 
 
 def wide(rows: int, columns: int) -> tuple[list[pa.Table], dict]:
@@ -44,7 +55,29 @@ def heavy(rows: int) -> tuple[list[pa.Table], dict]:
     return [pa.table(table)], {"user_id": "int64", "image": "bytes", "vector": vector}
 
 
-def compare(case: str, tables: Iterable[pa.Table], features: dict, earlier_days: int) -> None:
+def timed_build(pipeline: shardmill.Pipeline, day: int) -> tuple[float, float]:
+    """The CPU seconds of the job, and of its statistics."""
+    spent = []
+
+    def timed(function):
+        def call(*arguments):
+            start = time.process_time()
+            result = function(*arguments)
+            spent.append(time.process_time() - start)
+            return result
+
+        return call
+
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch("shardmill.ingest.building._INLINE_BYTES", 1 << 60))
+        for part in PARTS:
+            patches.enter_context(mock.patch(part, timed(pkgutil.resolve_name(part))))
+        start = time.process_time()
+        build_day(pipeline, dt.date(2026, 1, 1 + day), LazySpark())
+        return time.process_time() - start, sum(spent)
+
+
+def measure(case: str, tables: Iterable[pa.Table], features: dict, earlier_days: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for number, table in enumerate(tables):
@@ -52,32 +85,24 @@ def compare(case: str, tables: Iterable[pa.Table], features: dict, earlier_days:
         pipeline = shardmill.Pipeline(
             source=f"{folder}/*.parquet", features=features, splits=SPLITS, output=folder / "out"
         )
-
-        def build(day: int = earlier_days) -> None:
-            date = dt.date(2026, 1, 1 + day)
-            with mock.patch("shardmill.ingest.building._INLINE_BYTES", 1 << 60):
-                build_day(pipeline, date, LazySpark())
+        times = []
+        for day in range(earlier_days + ROUNDS):
+            times.append(timed_build(pipeline, day))
             for shard in folder.glob("out/runs/*/*/*/part-*"):
                 shard.unlink()
-
-        def build_without() -> None:
-            with (
-                mock.patch("shardmill.ingest.outlet.describe", return_value={}),
-                mock.patch("shardmill.ingest.closing.review"),
-            ):
-                build()
-
-        for day in range(earlier_days):
-            build(day)
-        show(case, race({"without": build_without, "with statistics": build}, 3), "without")
+    job, statistics = np.median(times[earlier_days:], axis=0)
+    print(
+        f"{case:24}statistics {statistics:6.2f} s of {job:6.2f} s{statistics / job:7.1%}",
+        flush=True,
+    )
 
 
 def main(rows: int) -> None:
-    compare("1,000 clicks", [clicks.events(1000, 0)], clicks.FEATURES, earlier_days=7)
-    compare("1,000 columns", *wide(1000, 1000), earlier_days=7)
-    compare("images and embeddings", *heavy(max(rows // 100, 1)), earlier_days=1)
+    measure("1,000 clicks", [clicks.events(1000, 0)], clicks.FEATURES, earlier_days=7)
+    measure("1,000 columns", *wide(1000, 1000), earlier_days=7)
+    measure("images and embeddings", *heavy(max(rows // 100, 1)), earlier_days=1)
     files = (clicks.events(rows // clicks.FILES, seed) for seed in range(clicks.FILES))
-    compare("clicks", files, clicks.FEATURES, earlier_days=1)
+    measure("clicks", files, clicks.FEATURES, earlier_days=1)
 
 
 if __name__ == "__main__":
