@@ -4,7 +4,15 @@ from contextlib import ExitStack
 import pytest
 
 from support.clicks_site import Site
-from support.servers import Cluster, ObjectStore
+from support.servers import QUICK_JVM, Cluster, ObjectStore
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_jvm():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in QUICK_JVM.items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture

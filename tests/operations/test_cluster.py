@@ -8,6 +8,7 @@ import pytest
 from support.clicks_site import PIPELINE, contents
 from support.servers import (
     ARCHIVE,
+    BOTH_WORKERS,
     ROOT,
     bare_environment,
     conf,
@@ -17,10 +18,11 @@ from support.servers import (
 )
 
 pytestmark = pytest.mark.slow
+QUIET_AND_SMALL = {"spark.log.level": "WARN", "spark.sql.shuffle.partitions": 2}
 
 
 def submit(site, cluster, job, *arguments, settings=ARCHIVE):
-    options = ["--master", cluster.url, *conf(settings | {"spark.log.level": "WARN"})]
+    options = ["--master", cluster.url, *conf(settings | QUIET_AND_SMALL)]
     command = [spark_home() / "bin/spark-submit", *options, ROOT / "jobs" / job, *arguments]
     return site.start(*command, env=bare_environment())
 
@@ -35,8 +37,7 @@ def test_daily_builds_every_good_day_in_one_application_on_both_workers(site, cl
     expected = site.expected()
     (tmp_path / "logs/2025-12-20").mkdir()
     (tmp_path / "logs/2025-12-20/cut.jsonl.gz").write_bytes(b"\x1f\x8b\x08")
-    settings = ARCHIVE | event_log(tmp_path / "events")
-    settings |= {"spark.scheduler.minRegisteredResourcesRatio": 1, "spark.cores.max": 2}
+    settings = ARCHIVE | BOTH_WORKERS | event_log(tmp_path / "events")
     settings |= {"spark.hadoop.mapreduce.output.fileoutputformat.compress": "true"}
     output = submit(site, cluster, "daily.py", PIPELINE, settings=settings).finish(1)
     assert "cut.jsonl.gz" in output

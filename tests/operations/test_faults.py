@@ -20,7 +20,7 @@ from shardmill.dataset.store import Store
 from shardmill.dataset.vacuum import find_garbage
 from support.clicks_site import SHARDMILL, contents
 from support.mill import Mill
-from support.servers import HOST, Process, conf, event_log, events, wait_for
+from support.servers import BOTH_WORKERS, HOST, Process, conf, event_log, events, wait_for
 
 pytestmark = pytest.mark.slow
 DAY = "2026-01-01"
@@ -36,15 +36,15 @@ class Rebuild:
         features = {"id": "int64", "text": "string"}
         splits = {"by": "id", "shares": {"train": 0.8, "eval": 0.2}}
         output = {"path": self.dataset, "shards": {"train": shards, "eval": 1}}
-        self.arguments = ["ingest", mill.pipeline_file(features, splits=splits, output=output)]
-        self.arguments += ["--date", DAY]
+        pipeline = mill.pipeline_file(features, splits=splits, output=output, max_rejected=0.01)
+        self.arguments = ["ingest", pipeline, "--date", DAY]
         mill.log("old.jsonl", [{"id": id_, "text": "old"} for id_ in range(100)])
         self.start().finish()
         self.old = contents(self.dataset)
         shutil.rmtree(mill.logs)
         # So many files make several tasks, and the bad lines give the ledger work.
         for file in range(130):
-            rows = [{"id": 1500 * file + n, "text": f"new {n:0100}"} for n in range(1500)]
+            rows = [{"id": 400 * file + n, "text": f"new {n:0100}"} for n in range(400)]
             mill.log(f"{file}.jsonl", "".join(json.dumps(row) + "\n" for row in rows) + "xxx\n")
         self.start("--output", folder / "undisturbed").finish()
         self.new = contents(folder / "undisturbed")
@@ -131,7 +131,7 @@ def test_a_run_without_spark_is_killed_before_each_of_its_writes(rebuild):
 @pytest.mark.parametrize("arguments", [[], LOCAL_SPARK], ids=["alone", "spark"])
 def test_the_disk_is_full(rebuild, arguments):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2 << 20, 2 << 20))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
 
     output = rebuild.start(*arguments, preexec_fn=limit).finish(1)
     assert "File too large" in output.splitlines()[-1]
@@ -155,7 +155,7 @@ def test_two_runs_at_once(request, tmp_path, place):
 
 def test_the_object_store_stops_in_mid_write(tmp_path, store, bucket):
     rebuild = Rebuild(tmp_path, f"s3://{bucket}", shards=24)
-    with rebuild.start(*LOCAL_SPARK) as driver:
+    with rebuild.start(*LOCAL_SPARK, env=os.environ | {"AWS_MAX_ATTEMPTS": "1"}) as driver:
         wait_for(lambda: rebuild.staged("files/"), driver)
         store.stop()
         try:
@@ -167,9 +167,8 @@ def test_the_object_store_stops_in_mid_write(tmp_path, store, bucket):
 
 
 def on_cluster(rebuild, cluster, settings):
-    settings = event_log(rebuild.folder / "events") | settings
+    settings = BOTH_WORKERS | event_log(rebuild.folder / "events") | settings
     settings |= {"spark.driver.host": HOST, "spark.ui.enabled": "false"}
-    settings |= {"spark.scheduler.minRegisteredResourcesRatio": 1, "spark.cores.max": 2}
     variables = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": HOST}
     return rebuild.start("--master", cluster.url, *conf(settings), env=variables)
 
@@ -177,7 +176,7 @@ def on_cluster(rebuild, cluster, settings):
 def test_an_executor_is_killed_in_mid_shuffle(tmp_path, cluster):
     import psutil
 
-    rebuild = Rebuild(tmp_path, shards=24)
+    rebuild = Rebuild(tmp_path, shards=12)
     with on_cluster(rebuild, cluster, {}) as driver:
         wait_for(lambda: rebuild.staged("receipts/"), driver)
         [executor] = psutil.Process(cluster.workers[0].pid).children()

@@ -15,6 +15,8 @@ from urllib.request import ProxyHandler, build_opener
 ROOT = Path(__file__).parents[2]
 HOST = "127.0.0.1"
 KEYS = {"AWS_ACCESS_KEY_ID": "shardmill", "AWS_SECRET_ACCESS_KEY": "shardmill-sandbox"}
+# These JVMs end before their second compiler could pay for itself.
+QUICK_JVM = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
 _taken = set()
 
 
@@ -31,6 +33,7 @@ def bare_environment(**variables):
         "SPARK_HOME": str(spark_home()),
         "SPARK_LOCAL_IP": HOST,
         "AWS_EC2_METADATA_DISABLED": "true",
+        **QUICK_JVM,
         **kept,
         **{name: str(value) for name, value in variables.items()},
     }
@@ -165,6 +168,12 @@ def events(folder, kind):
     return [json.loads(line) for line in lines if f'"Event":"SparkListener{kind}"' in line]
 
 
+BOTH_WORKERS = {
+    "spark.cores.max": 2,
+    "spark.locality.wait": 0,
+    "spark.scheduler.minRegisteredResourcesRatio": 1,
+    "spark.scheduler.maxRegisteredResourcesWaitingTime": "180s",
+}
 DIST = ROOT / "dist"
 ARCHIVE = {
     "spark.archives": f"{DIST}/shardmill.tar.gz#environment",

@@ -25,7 +25,7 @@ def verify(arguments: Namespace) -> None:
         tqdm.write(problem)
         damaged += 1
     if damaged:
-        raise DatasetError(f"{damaged:,} of {shards:,} shards are damaged")
+        raise DatasetError(f"{damaged:,} of {shards:,} shards failed the check")
     print(f"All is well: {len(dataset):,} rows in {shards:,} shard{'s' * (shards != 1)}.")
 
 

@@ -122,10 +122,9 @@ class Place:
     @_naming_itself
     def modified(self) -> dt.datetime | None:
         """When the file was last written; None if it is absent."""
-        try:
-            return cast(dt.datetime, self.fs.modified(str(self))).astimezone(dt.timezone.utc)
-        except FileNotFoundError:
-            return None
+        with suppress(FileNotFoundError):
+            return cast(dt.datetime | None, self.fs.modified(str(self)))
+        return None
 
     @_naming_itself
     def open(self) -> BinaryIO:
