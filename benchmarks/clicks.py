@@ -19,6 +19,7 @@ FEATURES = {
     **{name: {"type": "string", "default": ""} for name in STRINGS},
     "tags": {"type": "string", "shape": [None]},
 }
+_DATABASE = duckdb.connect()
 DAY_START_MS = 1_767_225_600_000
 
 
@@ -70,4 +71,4 @@ def save(table: pa.Table, path: Path) -> None:
     else:
         changes, options = iso_time, "FORMAT json"
     query = f"COPY (SELECT * REPLACE ({changes}) FROM table_) TO ? ({options})"
-    duckdb.connect().register("table_", table).execute(query, [str(path)])
+    _DATABASE.register("table_", table).execute(query, [str(path)])

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -23,14 +23,19 @@ PARTITIONS = 16
 Runner = Callable[[], object]
 
 
+@cache
+def _session() -> SparkSession:
+    conf = {"spark.jars": CONNECTOR_JAR, "spark.sql.shuffle.partitions": str(PARTITIONS)}
+    return start_spark("local[*]", conf | {"spark.sql.session.timeZone": "UTC"})
+
+
 class Workbench:
     def __init__(self, rows: int) -> None:
         self.rows = rows
 
-    @cached_property
+    @property
     def spark(self) -> SparkSession:
-        conf = {"spark.jars": CONNECTOR_JAR, "spark.sql.shuffle.partitions": str(PARTITIONS)}
-        return start_spark("local[*]", conf | {"spark.sql.session.timeZone": "UTC"})
+        return _session()
 
     def files(self, name: str, extension: str, tables: Iterable[pa.Table]) -> str:
         """A folder of the tables, one to a file, made once for each size."""
@@ -68,9 +73,12 @@ class Workbench:
         if isinstance(source, DataFrame):
             pipeline = shardmill.Pipeline(features=features, output=output, **keys)
             return lambda: shardmill.write(source, pipeline)
-        date = keys.pop("date", None)
         pipeline = shardmill.Pipeline(source=source, features=features, output=output, **keys)
-        return lambda: shardmill.build(pipeline, date, spark=self.spark)
+        return lambda: shardmill.build(pipeline, spark=self.spark)
+
+
+def output_megabytes() -> float:
+    return sum(file.stat().st_size for file in OUT.rglob("part-*")) / 1e6
 
 
 def clear_output() -> None:

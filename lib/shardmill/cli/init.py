@@ -2,9 +2,13 @@
 
 from argparse import Namespace
 
+from shardmill.cli.common import say
 from shardmill.ingest.infer.propose import propose
 
 
 def init(arguments: Namespace) -> None:
     given = {key: getattr(arguments, key) for key in ("format", "pattern", "encoding")}
-    print(propose(arguments.logs, **{key: value for key, value in given.items() if value}))
+    proposal = propose(arguments.logs, **{key: value for key, value in given.items() if value})
+    print(proposal)
+    for doubt in proposal.doubts:
+        say(f"check: {doubt}")

@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -193,14 +194,18 @@ class Pipeline(Model):
             self._column_at(f"history.{name}.of", history.of)
             if name in self.own_features:
                 raise ValueError(f"history.{name}: a feature has this name already")
-        stored = self.schema.features
-        _check_known("group.context", self.group.context if self.group else (), stored)
-        _check_known("drift.ignore", self.drift.ignore, stored)
-        if isinstance(self.output.shards, dict):
-            _check_known("output.shards", self.output.shards, self.split_names)
         if self.sample:
-            _check_known("sample.label", [self.sample.label], self.schema.names("label"))
-            _check_known("sample", ["train"], self.split_names)
+            labels = [name for name, feature in self.features.items() if feature.role == "label"]
+            _check_known(
+                "sample.label", [self.sample.label], labels, "a feature with `role: label`"
+            )
+        stored = self.schema.features
+        _check_known("group.context", self.group.context if self.group else (), stored, "a feature")
+        _check_known("drift.ignore", self.drift.ignore, stored, "a feature")
+        if isinstance(self.output.shards, dict):
+            _check_known("output.shards", self.output.shards, self.split_names, "a split")
+        if self.sample:
+            _check_known("sample", ["train"], self.split_names, "a split")
             label = stored[self.sample.label]
             if label.shape or label.dtype.kind == "O":
                 raise ValueError("sample.label: the label must be one number for each record")
@@ -256,8 +261,8 @@ def _listed(column: Column) -> Feature:
     return Feature.model_validate(keys | {"shape": column.shape_in_a_list})
 
 
-def _check_known(place: str, names: Any, known: Any) -> None:
+def _check_known(place: str, names: Iterable[str], known: Collection[str], kind: str) -> None:
     for name in names:
         if name not in known:
             choices = suggest(name, known) or f" There are: {', '.join(known) or 'none'}."
-            raise ValueError(f"{place}: '{name}' is not among the names that fit here.{choices}")
+            raise ValueError(f"{place}: '{name}' is not {kind}.{choices}")

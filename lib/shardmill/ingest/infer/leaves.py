@@ -20,6 +20,7 @@ _NEVER_TEXT = ["nan", "NaN", "\\N", "NULL"]
 _NO_VALUE = [*_NEVER_TEXT, "", "-", "?", "NA", "N/A", "n/a", "#N/A", "null", "None"]
 # No leading zero or plus, and no bare exponent: 02136, +4930123 and 2106e595 are identifiers.
 _NUMBER = r"^ *-?((0|[1-9]\d*)([eE][+-]\d+)?|(0|[1-9]\d*)?P\d+([eE][+-]?\d+)?|[iI]nf(inity)?) *$"
+_GROUPED = r"^-?\d{1,3}([,' \x{a0}]\d{3})+([.,]\d+)?$|^[1-9]\d{0,2}(\.\d{3}){2,}$"
 _TIME_NAME = re.compile(r"(^|[_. ])(ts|time|timestamp|date|datetime|at)([_. ]m?s)?$", re.IGNORECASE)
 _TIME_FORMATS = [
     "%d/%b/%Y:%H:%M:%S %z",
@@ -71,8 +72,8 @@ def guess_leaves(name: str, values: pa.Array, source: Source, *, quoted: bool = 
         guess = None if quoted else _bool(real) or _number(name, real, point)
         guess = guess or _time(real, source)
     if guess is None:
-        return _text(texts, quoted)
-    return Guess(guess.keys | ({"missing": missing} if missing else {}), guess.notes)
+        return _text(real, missing, quoted)
+    return Guess(guess.keys | ({"missing": missing} if missing else {}), guess.notes, guess.doubt)
 
 
 def unseen_value(guess: Guess, values: pa.Array, source: Source) -> Any:
@@ -102,17 +103,18 @@ def _bool(texts: pa.Array) -> Guess | None:
 def _number(name: str, texts: pa.Array, point: str) -> Guess | None:
     if not _all(pc.match_substring_regex(texts, _NUMBER.replace("P", f"[{point}]"))):
         return None
-    kinds, wholes, reals = numbers.parse_numbers(texts, point)
+    kinds, _, reals = numbers.parse_numbers(texts, point)
     is_integer = np.array(pc.match_substring_regex(texts, r"^[ \d-]+$"))
     if (is_integer & (kinds == numbers.HUGE)).any() or (
         np.isinf(reals) & (kinds == numbers.HUGE)
     ).any():
         return None
-    if is_integer.all():
-        for format_, scale in (("epoch_s", 1), ("epoch_ms", 1000)):
-            in_range = _YEAR_1990_S * scale <= wholes.min() <= wholes.max() <= _YEAR_2100_S * scale
-            if in_range and _TIME_NAME.search(name):
-                return Guess({"type": "timestamp", "format": format_})
+    for format_, scale in (("epoch_s", 1), ("epoch_ms", 1000)):
+        in_range = _YEAR_1990_S * scale <= reals.min() <= reals.max() <= _YEAR_2100_S * scale
+        is_to_the_ms = (reals.round(3 if scale == 1 else 0) == reals).all()
+        if in_range and is_to_the_ms and _TIME_NAME.search(name):
+            return Guess({"type": "timestamp", "format": format_})
+    if (kinds == numbers.WHOLE).all():
         return Guess({"type": "int64"})
     if (is_integer & (np.abs(reals) >= 2**53)).any():
         return None
@@ -137,13 +139,18 @@ def _time(texts: pa.Array, source: Source) -> Guess | None:
         format_ for format_ in _TIME_FORMATS if fits(format_, texts[:1]) and fits(format_, texts)
     ]
     if len(formats) > 1:
-        return Guess({"type": "string"}, [f"a timestamp, with format {' or '.join(formats)}?"])
+        return Guess({"type": "string"}, doubt=f"a timestamp, with format {' or '.join(formats)}?")
     return Guess({"type": "timestamp", "format": formats[0]}) if formats else None
 
 
-def _text(texts: pa.Array, quoted: bool) -> Guess:
-    missing = [text for text in _NEVER_TEXT if pc.index(texts, text).as_py() >= 0]
+def _text(texts: pa.Array, blanks: list[str], quoted: bool) -> Guess:
+    missing = [text for text in blanks if text in _NEVER_TEXT]
     guess = Guess({"type": "string"} | ({"missing": missing} if missing else {}))
-    if not quoted and _all(pc.match_substring_regex(texts, r"^[+-]?\d+$")):
+    if quoted or not len(texts):
+        return guess
+    others = texts.filter(pc.invert(pc.match_substring_regex(texts, r"^[+-]?\d+(\.\d+)?$")))
+    if not len(others):
         guess.notes.append("text, to keep leading zeros or numbers past int64")
+    elif 2 * len(others) <= len(texts) or _all(pc.match_substring_regex(others, _GROUPED)):
+        guess.doubt = f"text, because {others[0].as_py()[:40]!r} is not a plain number"
     return guess

@@ -18,6 +18,8 @@ class Guess:
 
     keys: dict[str, Any]
     notes: list[str] = field(default_factory=list)
+    doubt: str = ""
+    """A sign that the logs are not what they were meant to be."""
 
 
 @dataclass
@@ -31,6 +33,16 @@ class Proposal:
     """The share of the sampled rows that no pipeline could read."""
     notes: list[str] = field(default_factory=list)
 
+    unreadable_because: str = ""
+
+    @property
+    def doubts(self) -> list[str]:
+        doubts = [
+            f"'{name}': {guess.doubt}" for name, guess in self.features.items() if guess.doubt
+        ]
+        broken = f"{self.unreadable:.2%} of the rows will be rejected: {self.unreadable_because}"
+        return [*doubts, broken] if self.unreadable else doubts
+
     def __str__(self) -> str:
         lines = [f"# Inferred from {self.basis}. A value that does not fit is rejected and kept."]
         lines += [f"name: {_yaml(self.name)}", *(f"# {note}" for note in self.notes)]
@@ -39,7 +51,8 @@ class Proposal:
         lines.append("features:")
         for name, guess in self.features.items():
             keys = guess.keys if len(guess.keys) > 1 else guess.keys["type"]
-            comment = f"  # {'; '.join(guess.notes)}" if guess.notes else ""
+            notes = "; ".join(filter(None, [guess.doubt, *guess.notes]))
+            comment = f"  # {notes}" if notes else ""
             lines.append(f"  {_yaml(name)}: {_yaml(keys)}{comment}")
         lines.append(_ADVICE)
         if self.unreadable > 0.0005:

@@ -62,9 +62,13 @@ def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> No
 
     count = sum(map(len, batches))
     kept = [np.flatnonzero(batch.faults.kept) for batch in batches]
-    if not any(map(len, kept)):
-        reasons = (str(batch.faults.table()["reason"][0]) for batch in batches if len(batch))
-        raise InputError(f"cannot read a row of {files[0].place}: {next(reasons, 'it has none')}")
+    faults = (batch.faults.table() for batch in batches)
+    proposal.unreadable_because = next(
+        (str(table["reason"][0]) for table in faults if len(table)), ""
+    )
+    if 2 * sum(map(len, kept)) <= count:
+        reason = proposal.unreadable_because or "it has none"
+        raise InputError(f"cannot read the rows of {source.describe(None)}: {reason}")
     proposal.basis, proposal.unreadable = f"{count:,} rows", 1 - sum(map(len, kept)) / count
     if formats & {"jsonl", "tfrecord"}:
         raw = pa.concat_arrays([batch.raw(rows) for batch, rows in zip(batches, kept, strict=True)])

@@ -1,0 +1,52 @@
+"""Time shardmill beside the same job done by hand. Run it with nothing else running."""
+
+import argparse
+import importlib
+
+import scale
+import writing
+from timing import race, show
+from workbench import Workbench, clear_output, output_megabytes
+
+WRITING = {case.__name__: case for case in [*writing.HEADLINES, *writing.OTHERS]}
+SUITES = {
+    "scale": scale.main,
+    "reading": lambda bench: importlib.import_module("reading").main(bench.rows // 3),
+    "statistics": lambda bench: importlib.import_module("statistics_cost").main(bench.rows),
+    "opening": lambda _: importlib.import_module("opening").main(),
+}
+WARMING_ROWS = 60_000
+
+
+def time_writing(name: str, bench: Workbench, rounds: int) -> None:
+    case, sizes = WRITING[name], {}
+    if case is not writing.small_process:
+        race(case(Workbench(WARMING_ROWS)), 1, after=lambda _: clear_output())
+
+    def note_size(runner: str) -> None:
+        sizes[runner] = output_megabytes()
+        clear_output()
+
+    runners = case(bench if case in writing.HEADLINES else Workbench(bench.rows // 3))
+    seconds = race(runners, rounds, after=note_size)
+    show(name, {f"{r} ({sizes[r]:,.0f} MB)": time for r, time in seconds.items()})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"all, or some of: {' '.join(WRITING | SUITES)}")
+    parser.add_argument("--rows", type=int, default=3_000_000)
+    parser.add_argument("--rounds", type=int, default=1, help="the median is shown")
+    arguments = parser.parse_args()
+    names = arguments.cases or [case.__name__ for case in writing.HEADLINES]
+    bench = Workbench(arguments.rows)
+    clear_output()
+    for name in WRITING | SUITES if names == ["all"] else names:
+        if name in SUITES:
+            SUITES[name](bench)
+        else:
+            time_writing(name, bench, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from google.protobuf import text_format
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+FEATURES = {
+    "id": "int64",
+    "price": {"type": "float32", "default": 0.1},
+    'a "b"\n': {"type": "bytes", "shape": [None], "from": "blobs", "format": "hex"},
+}
+
+
+@pytest.fixture
+def pipeline(mill):
+    for day in ("2026-01-01", "2026-01-02"):
+        rows = [{"id": n, "price": None, "blobs": ["ff"]} for n in range(20)]
+        mill.log(f"{day}/a.jsonl", [*rows, {"id": "x"}])
+    splits = {"by": "id", "shares": {"train": 0.5, "eval": 0.5}}
+    return mill.pipeline_file(FEATURES, source="logs/{date}", splits=splits, max_rejected=0.1)
+
+
+@pytest.fixture
+def dataset(cli, mill, pipeline):
+    for day in ("2026-01-01", "2026-01-02"):
+        built = cli("ingest", pipeline, "--date", day)
+        assert (built.status, built.out) == (0, "")
+        assert "21 read, 20 written, 0 filtered, 1 rejected" in built.err
+    return mill.out
+
+
+def test_head_prints_rows_with_defaults_in_stored_order(cli, mill, dataset):
+    everything = cli("head", dataset, "--all").out.splitlines()
+    assert [json.loads(line)["id"] for line in everything] == [row["id"] for row in mill.rows()]
+    assert json.loads(everything[0]) | {"id": 0} == {"id": 0, "price": 0.1, 'a "b"\n': ["/w=="]}
+    assert cli("head", dataset, "-n", 23).out.splitlines() == everything[:23]
+    assert cli("head", dataset, "-n", 0).out == ""
+
+
+def test_files_and_info_follow_the_selection(cli, mill, dataset):
+    selection = ["--split", "eval", "--from", "2026-01-02"]
+    [path] = cli("files", dataset, *selection).out.splitlines()
+    facts = json.loads(cli("info", dataset, "--json", *selection).out)
+    rows = len(mill.rows(split="eval", start="2026-01-02"))
+    assert facts["splits"] == {"eval": {"rows": rows, "shards": 1, "bytes": os.stat(path).st_size}}
+    assert facts["rows"] == {"read": 21, "written": 20, "filtered": 0, "rejected": 1, "removed": {}}
+    assert "42 read, 40 written" in cli("info", dataset).out
+
+
+def test_rejects_counts_reasons_and_shows_where(cli, mill, dataset):
+    assert cli("rejects", dataset, "-n", 1).out.split("\n")[:2] == [
+        "        2  'id' is not a number: list it in `missing`, or use `type: string`",
+        f"           {mill.logs}/2026-01-01/a.jsonl:21: 'x'",
+    ]
+    [line] = cli("rejects", dataset, "--all", "--to", "2026-01-01").out.splitlines()
+    assert json.loads(line)["raw"] == '{"id": "x"}'
+
+
+def test_spec_is_the_same_for_a_pipeline_and_its_dataset(cli, pipeline, dataset):
+    for format_ in ("python", "json", "pbtxt"):
+        printed = cli("spec", pipeline, "--format", format_).out
+        assert printed == cli("spec", dataset, "--format", format_).out
+    described = text_format.Parse(printed, schema_pb2.Schema())
+    assert [feature.name for feature in described.feature] == list(FEATURES)
+    assert [feature.presence.min_fraction for feature in described.feature] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["ingest", "{pipeline}"], 2, "pass --date"),
+        (["ingest", "{pipeline}", "--date", "1/2/26"], 2, "write it as 2026-01-31"),
+        (["ingest", "{pipeline}", "--date", "2026-01-09"], 1, "no input matches"),
+        (["ingest", "nowhere.yaml"], 2, "cannot read the pipeline file"),
+        (["head", "{dataset}", "--split", "evl"], 2, "Did you mean 'eval'"),
+        (["head", "{dataset}", "--from", "2027-01-01"], 1, "2026-01-01 to 2026-01-02"),
+        (["rejects", "nowhere"], 1, "there is no dataset"),
+        ([], 2, "name a command"),
+    ],
+)
+def test_a_failure_is_a_message_and_a_status(cli, pipeline, dataset, arguments, status, message):
+    result = cli(*(word.format(pipeline=pipeline, dataset=dataset) for word in arguments))
+    assert (result.status, result.out) == (status, "")
+    assert message in result.err
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+def test_help_and_reading_load_nothing_heavy(dataset):
+    def loaded_by(arguments):
+        code = "import atexit, sys, shardmill.cli; atexit.register(lambda: print(*sys.modules))"
+        return set(run_python(f"{code}; shardmill.cli.main({arguments!r})").stdout.split())
+
+    assert not loaded_by(["--help"]) & {"numpy", "pydantic"}
+    assert loaded_by(["head", str(dataset)]) & {"pyarrow", "pyspark", "tensorflow"} == {"pyarrow"}
+
+
+@pytest.mark.parametrize(
+    ("prelude", "message"),
+    [("", "install a JDK"), ("sys.modules['pyspark'] = None", "pip install '.[spark]'")],
+)
+def test_a_missing_java_or_extra_is_one_line(pipeline, prelude, message):
+    arguments = ["ingest", str(pipeline), "--date", "2026-01-01", "--master", "local"]
+    code = f"import sys\n{prelude}\nfrom shardmill.cli import main\nsys.exit(main({arguments!r}))"
+    result = run_python(code, PATH="", JAVA_HOME="")
+    [line] = result.stderr.splitlines()
+    assert (result.returncode, message in line) == (1, True)
