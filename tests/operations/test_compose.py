@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from contextlib import ExitStack
 
@@ -62,8 +63,8 @@ def test_the_services_build_three_days_into_the_object_store(services, tmp_path,
         return stack.enter_context(Process(command, tmp_path / f"{log or name}.log", env=variables))
 
     with ExitStack() as stack:
-        weed = [ROOT / "build/tools/bin/weed"]
-        services["storage"]["command"][:1] = map(str, weed)
+        stack.callback(shutil.rmtree, tmp_path / "worker", ignore_errors=True)
+        services["storage"]["command"][0] = shutil.which("weed")
         storage = start("storage", *weed_options(tmp_path))
         start("master")
         for number in range(services["worker"]["deploy"]["replicas"]):

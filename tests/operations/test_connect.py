@@ -3,6 +3,7 @@
 import datetime as dt
 import os
 import socket
+import sys
 
 import pytest
 
@@ -11,7 +12,6 @@ from shardmill.ingest.daily import Daily
 from shardmill.ingest.spark.session import LazySpark, start_spark
 from support.clicks_site import PIPELINE, SHARDMILL, contents
 from support.servers import (
-    ARCHIVE,
     HOST,
     Process,
     bare_environment,
@@ -29,10 +29,10 @@ DAY = dt.date(2026, 1, 1)
 def remote(cluster, tmp_path_factory):
     port, folder = free_port(), tmp_path_factory.mktemp("connect")
     settings = {"spark.connect.grpc.binding.address": HOST, "spark.connect.grpc.binding.port": port}
-    settings |= {"spark.archives": ARCHIVE["spark.archives"], "spark.sql.shuffle.partitions": 3}
+    settings |= {"spark.sql.shuffle.partitions": 3}
     server = "org.apache.spark.sql.connect.service.SparkConnectServer"
     command = [spark_home() / "bin/spark-submit", "--master", cluster.url, "--class", server]
-    variables = bare_environment(PYSPARK_PYTHON=ARCHIVE["spark.pyspark.python"])
+    variables = bare_environment(PYSPARK_PYTHON=sys.executable)
     with Process([*command, *conf(settings)], folder / "log", env=variables) as process:
         wait_for(lambda: socket.create_connection((HOST, port)).close() is None, process)
         yield f"sc://{HOST}:{port}"

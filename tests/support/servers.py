@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -138,11 +139,13 @@ class Cluster:
             variables = bare_environment(SPARK_LOCAL_IP=host, SPARK_DAEMON_JAVA_OPTS=options)
             return stack.enter_context(Process(command, folder / f"{name}.log", env=variables))
 
+        # Each executor unpacks an archive of its own, and workers never remove them.
+        stack.callback(shutil.rmtree, folder / "work", ignore_errors=True)
         master = start("Master", "master", HOST, "--port", port, "--webui-port", self._ui_port)
         self.workers = [
             start(
                 *("Worker", host, host, "--webui-port", free_port(), "--cores", 1),
-                *("--memory", "2g", "--work-dir", folder / host, self.url),
+                *("--memory", "2g", "--work-dir", folder / "work" / host, self.url),
             )
             for host in (HOST, "127.0.0.2")
         ]

@@ -17,7 +17,10 @@ from shardmill.errors import SetupError, ShardmillError
 _OURS = re.compile(r"^shardmill\.[\w.]*?(\w+Error): (.*)", re.MULTILINE)
 _CAUSE = re.compile(r"^(?:Caused by: |: )?[\w.$]*(?:Error|Exception)\b:? ?.*", re.MULTILINE)
 _FILE = re.compile(r"error while reading file (\S+)")
-_ABSENT = re.compile(r"No module named '(shardmill|numpy|pandas|pyarrow)|(PyArrow|Pandas) >= ")
+_ABSENT = re.compile(
+    r"No module named '(shardmill|numpy|pandas|pyarrow)'|(PyArrow|Pandas) >= \S+"
+    r'|Cannot run program "[^"]*python[^"]*"'
+)
 _QUIET_SECONDS = 3
 
 
@@ -51,9 +54,9 @@ def plain_errors(
             raise getattr(errors, ours[1], ShardmillError)(ours[2]) from None
         causes = _CAUSE.findall(text) or text.strip().splitlines()[:1] or [repr(error)]
         cause = causes[-1].removeprefix("Caused by").lstrip(": ")[:1000]
-        if _ABSENT.search(cause):
+        if absent := _ABSENT.search(text):
             raise SetupError(
-                f"the executors' Python lacks what shardmill needs ({cause}): install shardmill "
+                f"the executors' Python lacks what shardmill needs ({absent[0]}): install shardmill "
                 "there, or pass the archive of `make dist`, as docs/production.md shows"
             ) from None
         if file := _FILE.search(text):
