@@ -14,7 +14,7 @@ from shardmill.schema.pipeline import Pipeline
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from shardmill.dataset.statistics import Statistics
+    from shardmill.dataset.figures import Statistics
     from shardmill.dataset.vocabularies import Value
     from shardmill.training.batches import Batches
     from shardmill.training.indexing import RowIndex

@@ -81,7 +81,7 @@ class RequestEncoder:
             raise InputError(f"event {fault['row']} is refused: {feature}{fault['reason']}")
         return columns
 
-    def _grouped(self, groups: Sequence[Request], step: Group) -> dict[str, pa.Array]:
+    def _grouped(self, groups: Sequence[Any], step: Group) -> dict[str, pa.Array]:
         if not all(isinstance(events, list | tuple) and events for events in groups):
             raise InputError("the pipeline groups events, so each request is a list of one or more")
         columns = self._conformed([event for events in groups for event in events])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Tap:
     """Hands out a lane's records in any amounts, while a thread reads the next buffer."""
 
     def __init__(self, stream: Iterator[Records], pool: Executor) -> None:
-        self._read_ahead = lambda: pool.submit(next, stream, None)
+        self._read_ahead = partial(pool.submit, lambda: next(stream, None))
         self._ahead = self._read_ahead()
         self._held: Records | None = None
 

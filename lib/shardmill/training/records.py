@@ -52,7 +52,7 @@ class Records(NamedTuple):
     def row_numbers(self) -> Ints:
         """Where the wanted rows are among all the rows that the records hold."""
         skipped = offsets_of(self.held)[:-1] + self.first - offsets_of(self.wanted)[:-1]
-        return np.arange(self.rows) + np.repeat(skipped, self.wanted)
+        return np.asarray(np.arange(self.rows) + np.repeat(skipped, self.wanted))
 
 
 def _trimmed(spans: Spans) -> Spans:
