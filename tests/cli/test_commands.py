@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from google.protobuf import text_format
@@ -45,7 +46,9 @@ def test_files_and_info_follow_the_selection(cli, mill, dataset):
     [path] = cli("files", dataset, *selection).out.splitlines()
     facts = json.loads(cli("info", dataset, "--json", *selection).out)
     rows = len(mill.rows(split="eval", start="2026-01-02"))
-    assert facts["splits"] == {"eval": {"rows": rows, "shards": 1, "bytes": os.stat(path).st_size}}
+    assert facts["splits"] == {
+        "eval": {"rows": rows, "shards": 1, "bytes": Path(path).stat().st_size}
+    }
     assert facts["rows"] == {"read": 21, "written": 20, "filtered": 0, "rejected": 1, "removed": {}}
     assert "42 read, 40 written" in cli("info", dataset).out
 

@@ -7,7 +7,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardmill.records.jit import Bytes, Flags, Ints, OutBytes, kernel
-from shardmill.records.machine import copy_bytes
+from shardmill.records.machine import copy_bytes, prefetch
 
 
 def empty(size: int, dtype: npt.DTypeLike = np.int64) -> npt.NDArray[Any]:
@@ -157,4 +157,5 @@ def not_utf8(strings: Strings) -> Flags:
 @kernel
 def _gather(data: Bytes, starts: Ints, offsets: Ints, out: OutBytes) -> None:
     for i in range(len(starts)):
+        prefetch(data, starts[min(i + 16, len(starts) - 1)])
         copy_bytes(out, offsets[i], data, starts[i], offsets[i + 1] - offsets[i])

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import Spans, Strings, empty, is_present, list_parts, numbers_of
 from shardmill.records.jit import Bytes, Flags, Ints, OutBytes, OutInts, kernel
-from shardmill.records.machine import copy_bytes
+from shardmill.records.machine import copy_bytes, prefetch
 from shardmill.records.wire import FIRST, KIND_TAGS, put_field_head, put_varint, varint_size
 from shardmill.schema.schema import Schema
 from shardmill.schema.slots import Slot
@@ -129,6 +129,7 @@ def _add_sizes(offsets: Ints, present: Flags, sizes: OutInts) -> None:
 @kernel
 def _place(data: Bytes, offsets: Ints, present: Flags, cursors: OutInts, out: OutBytes) -> None:
     for row in range(len(cursors)):
+        prefetch(out, cursors[min(row + 16, len(cursors) - 1)])
         size = (offsets[row + 1] - offsets[row]) * present[row]
         at = put_varint(out, cursors[row], size + present[row])
         copy_bytes(out, at, data, offsets[row], size)

@@ -52,5 +52,6 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    """A function for kernels to call."""
-    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))
+    """A function that only kernels can call."""
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(forceinline=True, **unwrapped, **_OPTIONS)(function))

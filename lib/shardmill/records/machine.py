@@ -87,3 +87,16 @@ def lowest_bit(_: Any, word: Any) -> Any:
         return builder.cttz(values[0], ir.Constant(ir.IntType(1), 1))
 
     return types.int64(types.int64), build
+
+
+@operation
+def prefetch(_: Any, data: Any, at: Any) -> Any:
+    """Start loading data[at] into the cache. Any position is safe."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address, word = _address(context, builder, data, values[0], values[1], 8), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, word(0), word(3), word(1)])
+
+    return types.void(data, types.int64), build

@@ -144,7 +144,8 @@ def _split(
                 while at < line_ends[line] and byte_at(data, at) == _SPACE != separator:
                     at += 1
                 if end == limit or (at < line_ends[line] and byte_at(data, at) != separator):
-                    may_go_on = multiline and not is_last and end == line_ends[-1]
+                    has_room = len(data) - start <= MAX_LINE_BYTES
+                    may_go_on = multiline and not is_last and end == line_ends[-1] and has_room
                     verdict = _UNFINISHED if may_go_on else _STRAY_QUOTE
                     break
             else:

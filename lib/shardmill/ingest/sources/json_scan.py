@@ -12,6 +12,7 @@ from shardmill.records.machine import (
     copy_bytes,
     load_word,
     lowest_bit,
+    prefetch,
     put_byte,
     store_word,
 )
@@ -262,6 +263,7 @@ def scalar_texts(
     """A string's content, and any other value's exact text. `out` needs eight spare bytes."""
     to = offsets[0] = 0
     for row in range(len(starts)):
+        prefetch(data, starts[min(row + 16, len(starts) - 1)])
         at, end = starts[row], ends[row]
         first = byte_at(data, at) if at >= 0 else N
         kind = NULL if first == N else CONTAINER if first in (OPEN_OBJECT, OPEN_ARRAY) else SCALAR

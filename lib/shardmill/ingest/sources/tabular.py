@@ -12,7 +12,7 @@ from shardmill.ingest.sources.pieces import Piece
 from shardmill.records.jit import Ints
 from shardmill.records.json_rows import json_rows
 
-_MOST_BATCH_ROWS = 1 << 14
+_MOST_BATCH_ROWS = 1 << 15
 
 
 def typed_batch(columns: Mapping[str, pa.Array], first: int, count: int) -> Batch:

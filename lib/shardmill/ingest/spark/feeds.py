@@ -19,6 +19,7 @@ from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.sources.pieces import Piece, cut_from, plan_tasks
 from shardmill.ingest.sources.tabular import typed_batch
 from shardmill.ingest.spark.fetching import fetch
+from shardmill.ingest.spark.workers import as_task
 from shardmill.schema.schema import spark_name
 from shardmill.schema.source import Source
 
@@ -83,7 +84,7 @@ class Feeds:
             read = feed.read
 
             def task(batches: Batches) -> Batches:
-                return (rows.to_arrow(schema) for rows in job.guarded(taker()(read(batches))))
+                return (rows.to_arrow(schema) for rows in as_task(job, taker()(read(batches))))
 
             return feed.frame.mapInArrow(task, from_arrow_schema(schema))
 

@@ -23,6 +23,7 @@ from shardmill.ingest.spark.feeds import Batches, Feeds
 from shardmill.ingest.spark.gathering import Gathering
 from shardmill.ingest.spark.routing import routes_to
 from shardmill.ingest.spark.supervision import plain_errors, progress, settings
+from shardmill.ingest.spark.workers import as_task
 from shardmill.ingest.steps.chain import apply_steps, with_distinct_keys
 from shardmill.records.arrays import numbers_of
 from shardmill.schema.pipeline import Pipeline
@@ -106,12 +107,12 @@ def _shuffle_and_write(
     outlet = Outlet(job, layout, hand_to_connector if connector else write_natively, feeds.cuts)
 
     def scatter(batches: Batches) -> Batches:
-        for rows in job.guarded(finished(job, read(batches))):
+        for rows in as_task(job, finished(job, read(batches))):
             blocks = to_blocks(rows, layout)
             yield blocks.append_column("route", pa.array(routes[numbers_of(blocks["bucket"])]))
 
     def write(batches: Batches) -> Batches:
-        return job.guarded(outlet(batches))
+        return as_task(job, outlet(batches))
 
     blocks = start.mapInArrow(scatter, "bucket int, block binary, route int")
     blocks = blocks.repartition(layout.tasks, "route")

@@ -1,0 +1,59 @@
+"""The manual's examples work, in a folder where the demo has run.
+
+A `py` block is a fragment, and a shell line that is not ours is left to the slow suites.
+"""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+import shardmill
+from shardmill.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NAMES_IN_USE = {
+    **dict.fromkeys(["user_id", "item_id", "event_id", "session_id", "event_number"], "int64"),
+    **{"ts": "timestamp", "country": "string", "ctr": {"type": "bool", "role": "label"}},
+}
+
+
+@pytest.fixture(scope="module")
+def demo_folder(spark, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    assert main(["demo", str(folder / "shardmill-demo"), "--rows", "4000"]) == 0
+    for name in ("out", "logs"):
+        (folder / name).symlink_to(folder / "shardmill-demo" / name)
+    return folder
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_of_a_page_run(page, demo_folder, spark, cli, monkeypatch):
+    monkeypatch.chdir(demo_folder)
+    monkeypatch.syspath_prepend(demo_folder)
+    variables = {"spark": spark}
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if language == "python":
+            exec(code, variables)
+        elif language == "yaml":
+            assert shardmill.Pipeline(**{"features": NAMES_IN_USE} | YAML(typ="safe").load(code))
+        elif language == "sh":
+            for line in re.findall(r"^shardmill (?!.*sc://)(.*)", code, re.M):
+                command, _, target = line.partition("#")[0].partition(">")
+                result = cli(*shlex.split(command))
+                assert result.status == 0, result.err
+                if target:
+                    Path(target.strip()).write_text(result.out)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_of_a_page_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
