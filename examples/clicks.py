@@ -68,7 +68,7 @@ def train(folder: Path, epochs: int, save_every: int) -> keras.Model:
             with board.as_default(model.optimizer.iterations.numpy()):
                 for name, value in model.get_metrics_result().items():
                     tf.summary.scalar(name, value)
-            print(f"step {step} of {len(batches)}: {model.get_metrics_result()}")
+                    print(f"step {step} of {len(batches)}: {name} {value:.3f}")
             model.reset_metrics()
 
     model.reset_metrics()

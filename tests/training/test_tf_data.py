@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from support.batches import ids, ids_by_batch
@@ -46,3 +49,12 @@ def test_the_arguments_of_tfrecord_dataset_are_taken(plain):
         dataset = plain.to_tf(500, buffer_size=1024, num_parallel_reads=reads, name="clicks")
         assert ids(dataset) == ids(plain.batches(500))
     assert b"clicks" in dataset._as_serialized_graph().numpy()
+
+
+def test_python_exits_while_an_iterator_is_still_prefetching(numbered):
+    script = (
+        "import sys, shardmill;"
+        "batches = iter(shardmill.load(sys.argv[1]).to_tf(4096, epochs=None)); next(batches)"
+    )
+    command = [sys.executable, "-c", script, str(numbered(20_000).store.root)]
+    assert subprocess.run(command, timeout=90).returncode == 0

@@ -1,6 +1,6 @@
 """A plan as a tf.data.Dataset: we read, check and batch the records, and TensorFlow parses them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +11,7 @@ from shardmill.schema.spec import build_parser
 from shardmill.training.options import Lists
 from shardmill.training.plan import Plan
 from shardmill.training.roles import Roles
+from shardmill.training.settling import watched
 
 _NUMBERS = tf.TensorSpec([None], tf.int64)
 _GROUP = (tf.TensorSpec([], tf.string), *[_NUMBERS] * 4)
@@ -18,19 +19,19 @@ _GROUP = (tf.TensorSpec([], tf.string), *[_NUMBERS] * 4)
 
 def to_tf(plan: Plan, roles: Roles) -> tf.data.Dataset:
     options, parse_records = plan.options, build_parser(roles.schema)
-    is_packed = plan.rows_per_record > 1
 
-    def groups() -> Iterator[tuple[Any, ...]]:
+    def groups() -> Generator[tuple[Any, ...], None, None]:
         # One long string crosses into TensorFlow many times faster than many short ones.
         for records, bounds in plan.begin_pass():
             data, starts, ends = records.spans
-            rows = records.row_numbers() if is_packed else starts[:0]
+            is_whole = records.held.sum() == bounds[-1]
+            rows = starts[:0] if is_whole else records.row_numbers()
             yield data.base, starts, ends - starts, rows, bounds
 
     def parse(data: Any, starts: Any, sizes: Any, rows: Any, bounds: Any) -> Any:
         columns = parse_records(tf.strings.substr(data, starts, sizes))
-        if is_packed:
-            columns = {name: tf.gather(column, rows) for name, column in columns.items()}
+        if plan.rows_per_record > 1:
+            columns = _only_rows(columns, rows)
         return finish(columns) if plan.steps_per_group == 1 else (columns, bounds)
 
     def cut(columns: Mapping[str, Any], bounds: Any) -> tf.data.Dataset:
@@ -42,8 +43,10 @@ def to_tf(plan: Plan, roles: Roles) -> tf.data.Dataset:
         size = options.batch_size if options.drop_remainder else None
         return roles.arrange(laid_out(columns, roles.schema, options.lists, size), tf.where)
 
-    dataset = tf.data.Dataset.from_generator(groups, output_signature=_GROUP).prefetch(2)
-    dataset = dataset.map(parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+    dataset = tf.data.Dataset.from_generator(lambda: watched(groups()), output_signature=_GROUP)
+    dataset = dataset.prefetch(2).map(
+        parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
+    )
     if plan.steps_per_group > 1:
         dataset = dataset.flat_map(cut)
     length = tf.data.INFINITE_CARDINALITY if plan.length is None else plan.length
@@ -53,6 +56,15 @@ def to_tf(plan: Plan, roles: Roles) -> tf.data.Dataset:
     is_share = options.worker[1] > 1
     settings.experimental_distribute.auto_shard_policy = policies.OFF if is_share else policies.DATA
     return dataset.with_options(settings, name=options.name)
+
+
+def _only_rows(columns: Mapping[str, Any], rows: Any) -> Any:
+    """With no `rows`, all are wanted, and copying them would be a waste."""
+
+    def gathered() -> dict[str, Any]:
+        return {name: tf.gather(column, rows) for name, column in columns.items()}
+
+    return tf.cond(tf.size(rows) > 0, gathered, lambda: dict(columns))
 
 
 def laid_out(
