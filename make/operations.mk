@@ -40,7 +40,7 @@ test-install: $(SPARK4) $(ARCHIVE)
 
 # These cannot share an environment: each pins the others' libraries differently.
 spark4_NEEDS := -e '.[spark,s3,tensorflow]' 'pyspark[connect]>=4' pytest hypothesis psutil
-spark35_NEEDS := -e '.[s3]' 'pyspark==3.5.*' 'pandas<3' pytest hypothesis psutil setuptools
+spark35_NEEDS := -e '.[spark,s3]' 'pyspark==3.5.*' pytest hypothesis psutil
 airflow_NEEDS := 'apache-airflow>=3.2,<4' apache-airflow-providers-apache-spark
 flyte_NEEDS := -e '.[tensorflow]' 'flytekit>=1.16,<2'
 

@@ -25,6 +25,8 @@ from support.servers import BOTH_WORKERS, HOST, Process, conf, event_log, events
 pytestmark = pytest.mark.slow
 DAY = "2026-01-01"
 LOCAL_SPARK = ["--master", "local[2]"]
+# Of the 16 writes of the driver itself, those after its tasks have ended.
+STEPS = random.Random(1).sample(range(4, 17), 10)
 
 
 class Rebuild:
@@ -106,13 +108,12 @@ def spark_seconds(prepared):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_driver_is_killed(spark_seconds, rebuild, seed):
     """Half of the moments are times. The others are among the driver's own, last few writes."""
-    chance = random.Random(seed)
     if seed % 2:
-        rebuild.doomed(chance.randint(5, 19), *LOCAL_SPARK).finish(-signal.SIGKILL)
+        rebuild.doomed(STEPS[seed // 2], *LOCAL_SPARK).finish(-signal.SIGKILL)
     else:
         with rebuild.start(*LOCAL_SPARK) as driver:
             wait_for(lambda: rebuild.staged("claim"), driver)
-            time.sleep(chance.uniform(0.3, 0.95) * spark_seconds)
+            time.sleep(random.Random(seed).uniform(0.2, 0.95) * spark_seconds)
     print("left the", rebuild.check(), "day")
 
 

@@ -58,7 +58,7 @@ def fetch(port, path):
 def wait_for(condition, *processes, seconds=180):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with suppress(OSError):
+        with suppress(OSError, json.JSONDecodeError):  # A server that is still starting.
             if result := condition():
                 return result
         for process in processes:

@@ -15,7 +15,7 @@ from shardmill import errors
 from shardmill.errors import SetupError, ShardmillError
 
 _OURS = re.compile(r"^shardmill\.[\w.]*?(\w+Error): (.*)", re.MULTILINE)
-_CAUSE = re.compile(r"^(?:Caused by: |: )?[\w.$]*(?:Error|Exception)\b:? ?.*", re.MULTILINE)
+_CAUSE = re.compile(r"^(?:Caused by: |: )?[\w.$]*(?:Error|Exception): .+", re.MULTILINE)
 _FILE = re.compile(r"error while reading file (\S+)")
 _ABSENT = re.compile(
     r"No module named '(shardmill|numpy|pandas|pyarrow)'|(PyArrow|Pandas) >= \S+"
@@ -56,7 +56,7 @@ def plain_errors(
         cause = causes[-1].removeprefix("Caused by").lstrip(": ")[:1000]
         if absent := _ABSENT.search(text):
             raise SetupError(
-                f"the executors' Python lacks what shardmill needs ({absent[0]}): install shardmill "
+                f"the executors' Python lacks what shardmill needs ({absent[0]}): install it "
                 "there, or pass the archive of `make dist`, as docs/production.md shows"
             ) from None
         if file := _FILE.search(text):
