@@ -16,6 +16,7 @@ pytestmark = pytest.mark.connector
 
 FEATURES = {"n": "int64", "s": {"type": "string", "shape": [None]}, "x": "float32"}
 ROWS = [{"n": n, "s": ["é"] * (n % 3), "x": n / 4} for n in range(500)]
+SNAPPY = "org.apache.hadoop.io.compress.SnappyCodec"
 DECOMPRESS = {"none": bytes, "gzip": gzip.decompress, "zlib": zlib.decompress}
 
 
@@ -24,7 +25,7 @@ def meddling_cluster(spark):
     settings_ = {
         "spark.sql.files.maxRecordsPerFile": "7",
         "mapreduce.output.fileoutputformat.compress": "true",
-        "mapreduce.output.fileoutputformat.compress.codec": "org.apache.hadoop.io.compress.SnappyCodec",
+        "mapreduce.output.fileoutputformat.compress.codec": SNAPPY,
     }
     for key, value in settings_.items():
         spark.conf.set(key, value)

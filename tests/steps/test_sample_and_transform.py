@@ -64,3 +64,20 @@ def test_a_transform_that_drops_rows_is_in_the_accounts(mill, spark):
     assert (rows.read, rows.written, rows.removed) == (10, 5, {"transform": 5})
     with pytest.raises(PipelineError, match="Did you mean 'even'"):
         shardmill.write(frame, mill.pipeline({"n": "int64"}, transform=f"{code}:evne"))
+
+
+def test_history_sees_earlier_days_as_the_transform_leaves_them(mill, spark):
+    code = "def double(frame, context):\n    return frame.withColumn('m', frame.n * 2)\n"
+    (mill.folder / "own.py").write_text(code)
+    for day in (1, 3):
+        mill.log(f"2026-01-0{day}/a.csv", f"user,n,ts\nann,{day},2026-01-0{day}\n")
+    manifest = mill.build(
+        {"user": "string", "ts": "timestamp", "m": "int64"},
+        "2026-01-03",
+        spark,
+        source={"path": f"{mill.logs}/{{date}}", "types": {"n": "int64"}},
+        transform=f"{mill.folder}/own.py:double",
+        history={"before": {"of": "m", "by": "user", "order": "ts", "last": 5, "days": 2}},
+    )
+    assert [(row["m"], row["before"]) for row in mill.rows()] == [(6, [2])]
+    assert (manifest.rows.read, manifest.rows.written) == (1, 1)

@@ -36,7 +36,7 @@ class Intake:
         )
         names = [*pipeline.features, *pipeline.step_columns, *names_in_histories(pipeline)]
         names += [pipeline.splits.by] if pipeline.splits else []
-        self._conformer = _conformer(pipeline, names, job.day and (job.day, job.day))
+        self._conformer = _conformer(pipeline, names, (job.day, job.day) if job.day else None)
         self.requests = self._conformer.requests
 
     def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:

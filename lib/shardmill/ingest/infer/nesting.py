@@ -47,7 +47,7 @@ def guess_json(values: Json, spot: Spot, source: Source) -> Guesses:
         given = values.is_given & ~values.starts_with(scan.N)
     objects, report = values.starts_with(scan.OPEN_OBJECT), Report.unheeded(len(given))
     if not (objects | values.starts_with(scan.OPEN_ARRAY)).any():
-        quoted = given.any() and bool((values.starts_with(scan.QUOTE) == given).all())
+        quoted = bool(given.any() and (values.starts_with(scan.QUOTE) == given).all())
         yield spot, _guess(values.texts(report), spot, source, quoted)
         return
     names = values.member_names(most=None) if (objects == given).all() else []

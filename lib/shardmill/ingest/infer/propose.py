@@ -94,7 +94,8 @@ def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> No
 
 
 def _header_of(file: InputFile, source: Source) -> tuple[list[str], dict[str, Any]]:
-    names, keys = [], {}
+    names: list[str] = []
+    keys: dict[str, Any] = {}
     if file.format in ("csv", "tsv"):
         names, keys = guess_columns(file, source)
     elif source.pattern:

@@ -11,7 +11,7 @@ from shardmill.ingest.sources.lines import Lines
 _PROBLEMS = {
     scan.MALFORMED: "the line is not valid JSON; each object must be whole on one line",
     scan.TOO_DEEP: f"the line {TOO_DEEP}",
-    scan.NOT_AN_OBJECT: "the line is not a JSON object; if the file is one array, put each item on a line: jq -c '.[]'",
+    scan.NOT_AN_OBJECT: "the line is not a JSON object; if the file is one array, use jq -c '.[]'",
 }
 
 

@@ -18,6 +18,7 @@ from shardmill.ingest.layout import Layout, Size
 from shardmill.ingest.outlet import Outlet, hand_to_connector, write_natively
 from shardmill.ingest.rows import CELLS, SPLIT, Rows
 from shardmill.ingest.sources.pieces import Piece
+from shardmill.ingest.spark.books import Books
 from shardmill.ingest.spark.connector import save_records, uses_connector
 from shardmill.ingest.spark.feeds import Batches, Feeds
 from shardmill.ingest.spark.gathering import Gathering
@@ -53,7 +54,7 @@ def run_rows(spark: SparkSession, job: Job, inputs: Inputs, frame: DataFrame | N
     """Rows become a DataFrame first, for the steps. Returns the name of the writer."""
     with _supervised(spark, job), ExitStack() as cleanup:
         connector, feeds = uses_connector(spark, job.pipeline.output.writer), Feeds(spark, job)
-        rows, sizes = _through_steps(Gathering(feeds, frame, cleanup), job, inputs)
+        rows, sizes = _through_steps(feeds, inputs, frame, cleanup)
         return _shuffle_and_write(rows, _as_rows, feeds, sizes, connector)
 
 
@@ -63,15 +64,18 @@ def _supervised(spark: SparkSession, job: Job) -> Iterator[None]:
         yield
 
 
-def _through_steps(gathering: Gathering, job: Job, inputs: Inputs) -> tuple[DataFrame, list[Size]]:
-    def keyed(rows: DataFrame, has_positions: bool) -> DataFrame:
-        return rows if has_positions else with_distinct_keys(rows)
-
-    earlier, own = gathering.earlier(inputs), gathering.own(inputs)
-    sizes = _sizes_of(own[0], job.pipeline)
+def _through_steps(
+    feeds: Feeds, inputs: Inputs, frame: DataFrame | None, cleanup: ExitStack
+) -> tuple[DataFrame, list[Size]]:
+    job, books = feeds.job, Books(cleanup)
+    # Earlier days come first, for the lower positions. Their books are not this day's.
+    earlier = Gathering(feeds, Books(cleanup), frame).earlier(inputs)
+    rows, has_positions = Gathering(feeds, books, frame).own(inputs)
+    sizes = _sizes_of(rows, job.pipeline)
     job.raise_refusal()
-    rows = apply_steps(job.pipeline, keyed(*own), earlier and keyed(*earlier))
-    return rows.unionByName(gathering.all_entries(), allowMissingColumns=True), sizes
+    rows = rows if has_positions else with_distinct_keys(rows, is_cached=True)
+    rows = apply_steps(job.pipeline, rows, earlier)
+    return rows.unionByName(books.entries(), allowMissingColumns=True), sizes
 
 
 def _as_rows(batches: Batches) -> Iterator[Rows]:
@@ -82,9 +86,8 @@ def _sizes_of(rows: DataFrame, pipeline: Pipeline) -> list[Size]:
     kept = F.lit(1.0)
     if pipeline.sample:
         kept = F.when(F.col(NEGATIVE), pipeline.sample.negatives).otherwise(1.0)
-    size = F.length(CELLS) + _BYTES_PER_HISTORY_VALUE * sum(
-        h.last for h in pipeline.history.values()
-    )
+    history_values = sum(history.last for history in pipeline.history.values())
+    size = F.length(CELLS) + _BYTES_PER_HISTORY_VALUE * history_values
     # Sums of whole numbers do not depend on their order, so neither does the number of shards.
     totals = rows.groupBy(SPLIT, kept.alias("kept")).agg(F.count("*"), F.sum(size)).collect()
     sizes = [Size(0, 0, 0)] * len(pipeline.split_names)

@@ -23,11 +23,14 @@ from shardmill.schema.pipeline import Pipeline
 _DAY_MS = 86_400_000
 
 
-def with_distinct_keys(rows: DataFrame) -> DataFrame:
+def with_distinct_keys(rows: DataFrame, *, is_cached: bool) -> DataFrame:
     """For rows keyed by their content: number the copies, so that each has a key of its own."""
     carried = [name for name in rows.columns if name not in (KEY, SPLIT, CELLS, POSITION)]
     rows = rows.withColumn(KEY, F.xxhash64(KEY, *carried, *map(F.isnull, carried)))
     copy = F.row_number().over(Window.partitionBy(KEY).orderBy(KEY))
+    # Looking for copies shuffles only the keys; numbering them shuffles the rows.
+    if is_cached and rows.groupBy(KEY).count().where("count > 1").isEmpty():
+        copy = F.lit(1)
     rows = rows.withColumn(KEY, F.xxhash64(KEY, copy))
     return rows.withColumn(POSITION, F.col(KEY)) if POSITION in rows.columns else rows
 

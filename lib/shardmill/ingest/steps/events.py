@@ -49,9 +49,8 @@ def event_values(
 
 def _filled(values: pa.Array, column: Column, otherwise: object) -> pa.Array:
     default = getattr(column, "default", None)
-    feature = Feature.model_construct(
-        type=column.type, shape=column.shape, default=otherwise if default is None else default
-    )
+    keys = column.model_dump(include={"type", "shape"})
+    feature = Feature.model_construct(**keys, default=otherwise if default is None else default)
     return with_defaults(values, feature)
 
 

@@ -16,7 +16,7 @@ from shardmill.schema.steps import Sample
 def weigh_negatives(
     pipeline: Pipeline, columns: Mapping[str, pa.Array], splits: Ints
 ) -> tuple[pa.Array, dict[str, pa.Array]]:
-    """Which rows are the train split's negatives, and the weights that make up for thinning them."""
+    """Which rows are the train split's negatives, and the weights that make up for their loss."""
     sample, features = pipeline.sample, pipeline.own_features
     assert sample
     labels = numbers_of(with_defaults(columns[sample.label], features[sample.label]))

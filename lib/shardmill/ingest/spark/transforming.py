@@ -1,0 +1,71 @@
+"""Reading what a transform is given, and accounting for what it does."""
+
+from collections.abc import Mapping
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from shardmill.dataset.manifest import Accounts
+from shardmill.dataset.store import Day
+from shardmill.errors import PipelineError
+from shardmill.ingest.declared import DeclaredIntake, declared_columns
+from shardmill.ingest.inputs import Inputs
+from shardmill.ingest.ledger import Tally
+from shardmill.ingest.sources.batch import Request
+from shardmill.ingest.sources.listing import InputFile
+from shardmill.ingest.spark.books import Books
+from shardmill.ingest.spark.feeds import Feeds
+from shardmill.ingest.spark.tables import read_table
+from shardmill.ingest.steps.transform import Context, transform
+from shardmill.schema.feature import Column
+from shardmill.schema.source import Source
+
+
+def transformed(
+    feeds: Feeds, books: Books, frame: DataFrame | None, day: Day, inputs: Inputs
+) -> DataFrame:
+    """The transform's result for `frame`, or else for the input's files."""
+    pipeline = feeds.job.pipeline
+    if frame is None:
+        columns = declared_columns(pipeline)
+        frame, tally = _read_declared(feeds, books, pipeline.source, columns, inputs.own)
+        # The transform may be what makes the other columns.
+        frame = frame.drop(*(name for name in columns if name not in tally.found))
+        books.counted += Accounts(removed={"transform": tally.rows.read - tally.rows.rejected})
+    else:
+        count = frame.count()
+        books.counted += Accounts(read=count, removed={"transform": count})
+    also = {name: _read_side(feeds, books, name, day, inputs) for name in pipeline.source.also}
+    return transform(str(pipeline.transform), frame, Context(day, also))
+
+
+def _read_side(feeds: Feeds, books: Books, name: str, day: Day, inputs: Inputs) -> DataFrame:
+    side = feeds.job.pipeline.source.also[name]
+    if side.table:
+        return read_table(feeds.spark, side, day, side.day_offsets)
+    if not side.types:
+        raise PipelineError(f"source.also.{name}: list the columns to read in its `types`")
+    frame, tally = _read_declared(feeds, books, side, side.types, inputs.also[name])
+    for key, column in side.types.items():
+        request = Request(column.from_ or key, column, f"`source.also.{name}`")
+        if tally.rows.read and request.path not in tally.found and not request.is_optional:
+            raise request.not_found(side.describe(day), tally.nearby | tally.found)
+    # Of a side input's rows, only the rejected ones belong in the accounts.
+    books.counted += Accounts(read=tally.rows.rejected - tally.rows.read)
+    return frame
+
+
+def _read_declared(
+    feeds: Feeds,
+    books: Books,
+    source: Source,
+    columns: Mapping[str, Column],
+    files: list[InputFile],
+) -> tuple[DataFrame, Tally]:
+    intake = DeclaredIntake(feeds.job.pipeline.model_copy(update={"source": source}), columns)
+    taken = feeds.rows(
+        feeds.of_files(source, files, intake.requests), lambda: intake, intake.schema
+    )
+    rows, tally = books.separate(taken), books.latest_tally()
+    feeds.job.raise_refusal()
+    return rows.select(*(F.col(safe).alias(name) for name, safe in intake.names.items())), tally
