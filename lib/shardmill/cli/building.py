@@ -23,11 +23,10 @@ def ingest(arguments: Namespace) -> None:
 
 
 def daily(arguments: Namespace) -> None:
-    pipeline, days = overridden_pipeline(arguments), map(as_day, (arguments.start, arguments.end))
+    pipeline = overridden_pipeline(arguments)
+    start, end = as_day(arguments.start), as_day(arguments.end)
     with LazySpark(arguments.master, dict(arguments.conf)) as spark:
-        job = Daily(
-            pipeline, spark, *days, force=arguments.force, allow_change=arguments.allow_change
-        )
+        job = Daily(pipeline, spark, start, end, arguments.force, arguments.allow_change)
         plan, outcomes = job.plan(), []
         for outcome in plan if arguments.dry_run else job.build(plan):
             outcomes.append(outcome)

@@ -154,7 +154,7 @@ class Place:
 
     def files(self) -> dict[str, int]:
         """The size of each file below the folder, by relative path. No link is followed."""
-        sizes = {}
+        sizes: dict[str, int] = {}
         for name, entry in self.entries().items():
             if entry["type"] == "directory":
                 sizes |= {f"{name}/{path}": size for path, size in (self / name).files().items()}
