@@ -1,8 +1,7 @@
 """A lane: parts of shards that are read one after another."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
-from functools import partial
+from concurrent.futures import Executor, Future
 
 import numpy as np
 
@@ -63,7 +62,7 @@ class Tap:
     """Hands out a lane's records in any amounts, while a thread reads the next buffer."""
 
     def __init__(self, stream: Iterator[Records], pool: Executor) -> None:
-        self._read_ahead = partial(pool.submit, lambda: next(stream, None))
+        self._stream, self._pool = stream, pool
         self._ahead = self._read_ahead()
         self._held: Records | None = None
 
@@ -77,3 +76,6 @@ class Tap:
             self._held = rest if rest.size else None
             count -= taken.size
             yield taken
+
+    def _read_ahead(self) -> Future[Records | None]:
+        return self._pool.submit(lambda: next(self._stream, None))
