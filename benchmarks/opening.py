@@ -6,11 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import race
-
 import shardmill
 from shardmill.dataset.manifest import ShardEntry
 from shardmill.dataset.store import Store
+from timing import race
 
 DAYS, SHARDS = 730, 200
 FIRST = dt.date(2024, 1, 1)
