@@ -49,7 +49,9 @@ def jsonl(bench: Workbench) -> Runners:
             line.replace(b'"label":', b'"label":1.5,"x":') for line in lines[2000::4000]
         ]
         (dirty / file.name).write_bytes(b"".join(lines))
-    return _both_writers(bench, ".jsonl") | {"native, 0.05% bad rows": bench.ours(str(dirty))}
+    return _both_writers(bench, ".jsonl") | {
+        "native, 0.05% bad rows": bench.ours(str(dirty), max_rejected=0.01)
+    }
 
 
 def csv(bench: Workbench) -> Runners:

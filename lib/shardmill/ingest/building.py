@@ -76,7 +76,8 @@ def _run_tasks(job: Job, inputs: Inputs, frame: "DataFrame | None", spark: LazyS
 
         return run_rows(session, job, inputs, frame)
     tasks, sizes = plan_tasks(inputs.own, pipeline.source), estimate_sizes(job, inputs.own)
-    is_small = sum(map(work_of, inputs.own)) <= _INLINE_BYTES
+    cell_bytes = max(size.most_cell_bytes for size in sizes)  # Some files compress a hundredfold.
+    is_small = max(sum(map(work_of, inputs.own)), cell_bytes / 2) <= _INLINE_BYTES
     if is_small and pipeline.output.writer != "connector" and not spark.is_given:
         layout = Layout.plan(pipeline, sizes, shard_per_task=False)
         run_inline(tasks, Outlet(job, layout, write_natively, cut_from(tasks)))

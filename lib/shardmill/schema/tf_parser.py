@@ -28,14 +28,13 @@ def parse_records(tf: Any, records: Any, context: Any, sequence: Any, tensors: A
 def unpack_rows(tf: Any, parsed: Any, counts: Any, features: Any) -> Any:
     """Turn a batch of packed records, which hold `counts` rows, into one batch of those rows."""
 
-    def unpack(lists: Any, shape: Any, default: Any) -> Any:
+    def unpack(lists: Any, shape: Any, default: Any, may_be_absent: bool) -> Any:
+        rows = lists.values if None in shape else tf.reshape(lists.flat_values, [-1, *shape])
+        if not may_be_absent:
+            return rows
         if None in shape:
-            rows = lists.values
             filler = tf.RaggedTensor.from_row_lengths(rows.values[:0], tf.zeros(1, tf.int64))
         else:
-            rows = tf.reshape(lists.flat_values, [-1, *shape])
-            if default is None:
-                return rows
             filler = tf.constant([default], rows.dtype)
 
         def filled() -> Any:  # Records from before the feature was added lack it.

@@ -28,7 +28,7 @@ class Batches:
 
     def __init__(self, selection: Selection, options: Options) -> None:
         self._roles, self._root = Roles(selection.schema, options), selection.store.root
-        self._plan = Plan(selection, options)
+        self._selection, self._plan = selection, Plan(selection, options)
 
     def __len__(self) -> int:
         if self._plan.length is None:
@@ -57,7 +57,9 @@ class Batches:
         require("tensorflow", "tensorflow")
         from shardmill.training.tf_data import to_tf
 
-        return to_tf(self._plan, self._roles)
+        numbers = {manifest.definition for manifest in self._selection.manifests}
+        stored = [set(self._selection.store.definition(n).stored.features) for n in numbers]
+        return to_tf(self._plan, self._roles, in_every_day=set.intersection(*stored))
 
     def to_torch(self) -> Any:
         """An IterableDataset, for a DataLoader with `batch_size=None` and any `num_workers`."""

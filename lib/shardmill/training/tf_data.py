@@ -17,8 +17,8 @@ _NUMBERS = tf.TensorSpec([None], tf.int64)
 _GROUP = (tf.TensorSpec([], tf.string), *[_NUMBERS] * 4)
 
 
-def to_tf(plan: Plan, roles: Roles) -> tf.data.Dataset:
-    options, parse_records = plan.options, build_parser(roles.schema)
+def to_tf(plan: Plan, roles: Roles, in_every_day: set[str]) -> tf.data.Dataset:
+    options, parse_records = plan.options, build_parser(roles.schema, in_every_day)
 
     def groups() -> Generator[tuple[Any, ...], None, None]:
         # One long string crosses into TensorFlow many times faster than many short ones.
