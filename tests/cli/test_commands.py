@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -114,3 +115,28 @@ def test_a_missing_java_or_extra_is_one_line(pipeline, prelude, message):
     result = run_python(code, PATH="", JAVA_HOME="")
     [line] = result.stderr.splitlines()
     assert (result.returncode, message in line) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("jar", "problem"),
+    [
+        ("other.jar", "needs the spark-tfrecord jar"),
+        ("spark-tfrecord_2.12-0.7.0.jar", "Scala 2.12"),
+    ],
+)
+def test_a_missing_or_wrong_connector_is_named_with_the_right_coordinate(mill, jar, problem):
+    mill.log("a.csv", "id\n1\n")
+    zipfile.ZipFile(mill.folder / jar, "w").close()
+    output = {"path": str(mill.out), "writer": "connector"}
+    arguments = ["ingest", mill.pipeline_file({"id": "int64"}, output=output)]
+    command = [
+        sys.executable,
+        "-m",
+        "shardmill",
+        *arguments,
+        f"--conf=spark.jars={mill.folder / jar}",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True)
+    message = result.stderr.splitlines()[-1]
+    assert (result.returncode, problem in message, "\tat " in result.stderr) == (1, True, False)
+    assert "com.linkedin.sparktfrecord:spark-tfrecord_2.13:0.7.0" in message

@@ -62,6 +62,8 @@ def test_a_transform_that_drops_rows_is_in_the_accounts(mill, spark):
     frame = spark.range(10).selectExpr("id AS n")
     rows = shardmill.write(frame, mill.pipeline({"n": "int64"}, transform=f"{code}:even")).rows
     assert (rows.read, rows.written, rows.removed) == (10, 5, {"transform": 5})
+    with pytest.raises(PipelineError, match="has the columns id;"):
+        shardmill.write(spark.range(1), mill.pipeline({"n": "int64"}, transform=f"{code}:even"))
     with pytest.raises(PipelineError, match="Did you mean 'even'"):
         shardmill.write(frame, mill.pipeline({"n": "int64"}, transform=f"{code}:evne"))
 

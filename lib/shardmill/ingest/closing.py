@@ -77,7 +77,7 @@ def _check_accounts(job: Job, receipts: list[Receipt], origin: str) -> Accounts:
     if rows.rejected:
         (staged_files(job) / str(ledger.rejects)).move_to(job.run.rejects)
     _check_columns(job, ledger.tally, origin)
-    if rows.rejected > (allowed := job.pipeline.max_rejected) * rows.read:
+    if rows.rejected / rows.read > (allowed := job.pipeline.max_rejected):
         reasons = "\n".join(map(str, count_reasons([job.run.rejects], examples=1)[:5]))
         message = (
             f"{rows.rejected:,} of {rows.read:,} rows were rejected, more than `max_rejected: "

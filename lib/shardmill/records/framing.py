@@ -43,7 +43,9 @@ def read_records(stream: BinaryIO, read_bytes: int = READ_BYTES) -> Iterator[Spa
             yield Spans(data, starts[:found], ends[:found])
         count += found
         if next_size == _DAMAGED:
-            raise FramingError(f"record {count + 1} is damaged, or this is not a TFRecord file")
+            raise FramingError(
+                f"record {count + 1} is damaged, or this is not a TFRecord file, or its name lacks a .gz"
+            )
         rest, wanted = data[used:].tobytes(), max(read_bytes, next_size)
     if rest:
         raise FramingError(f"it is cut short in record {count + 1}")

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 
 from shardmill.errors import PipelineError, suggest
@@ -34,7 +35,14 @@ def transform(name: str, frame: DataFrame, context: Context) -> DataFrame:
         raise PipelineError(f"transform: cannot load {home}: {error}") from None
     if function not in names:
         raise PipelineError(f"transform: {home} has no '{function}'.{suggest(function, names)}")
-    result = names[function](frame, context)
+    try:
+        result = names[function](frame, context)
+    except AnalysisException as error:
+        problem = str(error).partition("\n")[0]
+        raise PipelineError(
+            f"transform: {problem} Its input has the columns {', '.join(frame.columns)}; "
+            "of files, it gets those that a feature reads or `source.types` lists."
+        ) from None
     if not hasattr(result, "mapInArrow"):
         raise PipelineError(
             f"transform: {name} must return a DataFrame, not {type(result).__name__}"
