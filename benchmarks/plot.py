@@ -22,9 +22,7 @@ def main() -> None:
         ]
         previous = case
     size = f'width="{LEFT + WIDTH + 100}" height="{y + ROW}"'
-    print(
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
-    )
+    print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} style="font: 13px sans-serif">')
     print(f'<rect {size} fill="white"/>', *shapes, "</svg>", sep="\n")
 
 

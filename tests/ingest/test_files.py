@@ -231,7 +231,7 @@ def test_a_line_past_the_limits_is_rejected_in_bounded_memory(mill):
 
 
 def test_an_open_quote_before_or_in_an_endless_line_costs_no_other_row(mill):
-    endless = "x" * (lines.MAX_LINE_BYTES * 2)
+    endless = "x" * (lines.MAX_LINE_BYTES * 8 // 5)
     mill.log("a.csv", f'id,name\n1,"open\n2,{endless}\n3,c\n4,"{endless}\n5,e\n')
     assert mill.build(FEATURES, max_rejected=1).rows.read == 5
     assert [row["id"] for row in mill.rows("id")] == [3, 5]

@@ -9,6 +9,11 @@ import pyarrow as pa
 from shardmill.records.jit import Bytes, Flags, Ints, OutBytes, kernel
 from shardmill.records.machine import copy_bytes, prefetch
 
+_DTYPES = {
+    pa.from_numpy_dtype(dtype): dtype
+    for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
+}
+
 
 def empty(size: int, dtype: npt.DTypeLike = np.int64) -> npt.NDArray[Any]:
     """Like np.empty, but from Arrow's pool, which reuses pages instead of faulting in new ones."""
@@ -47,7 +52,7 @@ def validity(present: Flags | None) -> pa.Buffer | None:
 
 def numbers_of(array: pa.Array) -> npt.NDArray[Any]:
     """The values of a numeric array, whatever they are under its nulls."""
-    dtype = np.dtype(array.type.to_pandas_dtype())
+    dtype = _DTYPES[array.type]
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)

@@ -44,7 +44,7 @@ def read_records(stream: BinaryIO, read_bytes: int = READ_BYTES) -> Iterator[Spa
         count += found
         if next_size == _DAMAGED:
             raise FramingError(
-                f"record {count + 1} is damaged, or this is not a TFRecord file, or its name lacks a .gz"
+                f"record {count + 1} is damaged or no TFRecord, or the name lacks a .gz"
             )
         rest, wanted = data[used:].tobytes(), max(read_bytes, next_size)
     if rest:
