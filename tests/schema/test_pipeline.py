@@ -27,6 +27,7 @@ def read(tmp_path, text):
         ("features: {a: {type: timestamp, format: yyyy}}", "strptime pattern"),
         ("features: {a: int64, a: string}", "duplicate key"),
         ("features: [", "not valid YAML"),
+        ("splits: {until: {train: 2026-13-45}}", "not valid YAML"),
         ("features: {a: int64}\nsplits: {by: b, shares: {train: 1}}", "splits.by: 'b' is not a"),
         ("features: {a: float32}\nsplits: {by: a, shares: {train: 1}}", "must be a single string"),
         ("features: {a: int64}\nsplits: {by: a, shares: {a: 0.5, b: 0.6}}", "add up to 1"),

@@ -1,6 +1,5 @@
 """Building one day: plan it, run its tasks, and publish the result."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ from shardmill.dataset.run import Run, now
 from shardmill.dataset.storage import as_os_errors
 from shardmill.dataset.store import Day, Store
 from shardmill.errors import DatasetError, PipelineError
+from shardmill.ingest.background import repeating
 from shardmill.ingest.closing import close
 from shardmill.ingest.inline import run_inline
 from shardmill.ingest.inputs import Inputs, Survey
@@ -91,21 +91,11 @@ def _run_tasks(job: Job, inputs: Inputs, frame: "DataFrame | None", spark: LazyS
 @contextmanager
 def _alive(run: Run) -> Iterator[None]:
     """Show that the run is at work, and afterwards remove whatever no reader will need."""
-    done = threading.Event()
-
-    def beat() -> None:
-        while not done.wait(_HEARTBEAT_SECONDS):
-            with suppress(Exception):  # The run's own writes will report a failed store.
-                run.heartbeat.write(now().isoformat().encode())
-
     run.claim.write(run.name.encode())
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(lambda: run.heartbeat.write(now().isoformat().encode()), _HEARTBEAT_SECONDS):
+            yield
     finally:
-        done.set()
-        thread.join()
         with suppress(Exception):  # What stays is left to `vacuum`.
             run.staging.remove()
             run.folder.prune()

@@ -25,7 +25,7 @@ from shardmill.records.cells import encode_cells, join_cells
 from shardmill.records.decode import decode
 from shardmill.records.hashing import scrambled
 from shardmill.schema.pipeline import Pipeline
-from shardmill.schema.schema import Schema, arrow_type
+from shardmill.schema.schema import arrow_type
 
 EVENTS = "_events"
 """The column in which `group` lists each group's events."""
@@ -71,7 +71,7 @@ def _histories(pipeline: Pipeline, carried: dict[str, pa.Array]) -> dict[str, pa
 def _grouped(pipeline: Pipeline, groups: pa.Array) -> Spans:
     offsets, events = list_parts(groups)
     fields = dict(zip((field.name for field in events.type), events.flatten(), strict=True))
-    own = Schema.model_construct(features=pipeline.own_features, record=pipeline.output.record)
+    own = pipeline.own_schema
     cells = Strings.of(fields[CELLS]).spans()
     table = pa.Table.from_batches(decode(own, records) for records in assemble(own, cells))
     columns = {name: single_chunk(table[name]) for name in own.features}

@@ -21,7 +21,6 @@ from shardmill.records.cells import encode_cells
 from shardmill.records.hashing import scrambled, xxh64
 from shardmill.records.jit import Ints
 from shardmill.schema.pipeline import Pipeline
-from shardmill.schema.schema import Schema
 
 Columns = dict[str, pa.Array]
 
@@ -31,9 +30,7 @@ class Intake:
 
     def __init__(self, job: Job) -> None:
         self._pipeline = pipeline = job.pipeline
-        self._schema = Schema.model_construct(
-            features=pipeline.own_features, record=pipeline.output.record
-        )
+        self._schema = pipeline.own_schema
         names = [*pipeline.features, *pipeline.step_columns, *names_in_histories(pipeline)]
         names += [pipeline.splits.by] if pipeline.splits else []
         self._conformer = _conformer(pipeline, names, (job.day, job.day) if job.day else None)

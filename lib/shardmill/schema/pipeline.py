@@ -1,18 +1,16 @@
 """The pipeline: everything that a pipeline file says."""
 
-import glob
 import os
-from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from shardmill.errors import PipelineError, suggest
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.model import Model, explained
+from shardmill.schema.pipeline_file import anchored, read_keys
+from shardmill.schema.references import check_references
 from shardmill.schema.schema import RecordType, RowsPerRecord, Schema
 from shardmill.schema.source import Location, Source, with_environment
 from shardmill.schema.splits import Seed, Splits
@@ -83,17 +81,9 @@ class Pipeline(Model):
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Pipeline":
         """Read a pipeline file. Relative paths in it start at the file's folder."""
-        try:
-            keys = YAML(typ="safe").load(Path(path))
-        except OSError as error:
-            raise PipelineError(f"cannot read the pipeline file {path}: {error.strerror}") from None
-        except (YAMLError, RecursionError) as error:
-            raise PipelineError(f"{path} is not valid YAML: {error}") from None
-        if not isinstance(keys, dict):
-            raise PipelineError(f"{path} is not a pipeline file: `shardmill init` writes one")
         with explained(f"mistakes in {path}"):
-            pipeline = cls.model_validate({"name": Path(path).stem} | keys)
-        return pipeline._anchored(Path(path).absolute().parent)
+            pipeline = cls.model_validate(read_keys(Path(path)))
+        return anchored(pipeline, str(Path(path).absolute().parent))
 
     @property
     def split_names(self) -> list[str]:
@@ -134,6 +124,11 @@ class Pipeline(Model):
                 self.weight_name: Feature(type="float32", default=1, role="weight")
             }
         return self.features
+
+    @property
+    def own_schema(self) -> Schema:
+        """That of a row's cells until the steps are done."""
+        return Schema.model_construct(features=self.own_features, record=self.output.record)
 
     @property
     def event_features(self) -> dict[str, Feature]:
@@ -179,74 +174,9 @@ class Pipeline(Model):
         }
 
     @model_validator(mode="after")
-    def _check_names(self) -> "Pipeline":
-        for name, place in self.step_columns.items():
-            self._check_scalar(place, name)
-        if self.source.day:
-            self._check_scalar("source.day", self.source.day, "timestamp")
-        if self.splits:
-            types = (
-                ["timestamp"] if self.splits.until else ["string", "bytes", "int64", "timestamp"]
-            )
-            self._check_scalar("splits.by", self.splits.by, *types)
-        for name, history in self.history.items():
-            self._check_scalar(f"history.{name}.order", history.order, "timestamp")
-            self._column_at(f"history.{name}.of", history.of)
-            if name in self.own_features:
-                raise ValueError(f"history.{name}: a feature has this name already")
-        if self.sample:
-            labels = [name for name, feature in self.features.items() if feature.role == "label"]
-            _check_known(
-                "sample.label", [self.sample.label], labels, "a feature with `role: label`"
-            )
-        stored = self.schema.features
-        _check_known("group.context", self.group.context if self.group else (), stored, "a feature")
-        _check_known("drift.ignore", self.drift.ignore, stored, "a feature")
-        if isinstance(self.output.shards, dict):
-            _check_known("output.shards", self.output.shards, self.split_names, "a split")
-        if self.sample:
-            _check_known("sample", ["train"], self.split_names, "a split")
-            label = stored[self.sample.label]
-            if label.shape or label.dtype.kind == "O":
-                raise ValueError("sample.label: the label must be one number for each record")
-            if self.sample.weight in self.features and not any(
-                feature.role == "weight" for feature in self.features.values()
-            ):
-                raise ValueError("sample.weight: a feature has this name already")
+    def _check_references(self) -> "Pipeline":
+        check_references(self)
         return self
-
-    def _column_at(self, place: str, name: str) -> Column:
-        try:
-            return self.column(name)
-        except ValueError as error:
-            raise ValueError(f"{place}: {error}") from None
-
-    def _check_scalar(self, place: str, name: str, *types: str) -> None:
-        column = self._column_at(place, name)
-        if column.shape or (types and column.type not in types):
-            raise ValueError(f"{place}: '{name}' must be a single {' or '.join(types) or 'value'}")
-
-    def _anchored(self, folder: Path) -> "Pipeline":
-        def anchor(path: str, base: str = str(folder)) -> str:
-            # A leading variable may stand for a URI; it is judged once it is set.
-            start = os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111
-            if "://" in start or start.startswith(("/", "${", "file:")):
-                return path
-            return f"{base}/{path}"
-
-        def anchor_source(source: Source) -> Source:
-            return source.replace(
-                path=[anchor(path, glob.escape(str(folder))) for path in source.path],
-                also={name: anchor_source(side) for name, side in source.also.items()},
-            )
-
-        output = self.output.replace(path=self.output.path and anchor(self.output.path))
-        transform = (
-            anchor(self.transform)
-            if self.transform and ".py:" in self.transform
-            else self.transform
-        )
-        return self.replace(source=anchor_source(self.source), output=output, transform=transform)
 
     @property
     def output_path(self) -> str:
@@ -259,10 +189,3 @@ def _listed(column: Column) -> Feature:
     """The feature that holds a list of this column's values."""
     keys = column.model_dump(include={"type", "role", "encoding", "from_", "expr", "format"})
     return Feature.model_validate(keys | {"shape": column.shape_in_a_list})
-
-
-def _check_known(place: str, names: Iterable[str], known: Collection[str], kind: str) -> None:
-    for name in names:
-        if name not in known:
-            choices = suggest(name, known) or f" There are: {', '.join(known) or 'none'}."
-            raise ValueError(f"{place}: '{name}' is not {kind}.{choices}")

@@ -2,10 +2,8 @@
 
 import re
 import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
 from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
@@ -13,6 +11,7 @@ from tqdm import tqdm
 
 from shardmill import errors
 from shardmill.errors import SetupError, ShardmillError
+from shardmill.ingest.background import repeating
 
 _OURS = re.compile(r"^shardmill\.[\w.]*?(\w+Error): (.*)", re.MULTILINE)
 _CAUSE = re.compile(r"^(?:Caused by: |: )?[\w.$]*(?:Error|Exception): .+", re.MULTILINE)
@@ -71,20 +70,7 @@ def progress(spark: SparkSession, label: str) -> Iterator[None]:
     if context is None:  # Spark Connect draws its own.
         yield
         return
-    done = threading.Event()
-    thread = threading.Thread(
-        target=_draw, args=(context.statusTracker(), label, done), daemon=True
-    )
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
-def _draw(tracker: Any, label: str, done: threading.Event) -> None:
-    seen: dict[int, int] = {}
+    tracker, seen = context.statusTracker(), dict[int, int]()
     # A log file gets a line now and then; a terminal gets a moving bar.
     interval = 0.5 if sys.stderr.isatty() else 10
     bar = tqdm(
@@ -94,10 +80,13 @@ def _draw(tracker: Any, label: str, done: threading.Event) -> None:
         delay=max(_QUIET_SECONDS, interval),
         mininterval=interval,
     )
-    with bar, suppress(Exception):
-        while not done.wait(0.5):
-            active = [tracker.getStageInfo(stage) for stage in tracker.getActiveStageIds()]
-            seen |= {stage.stageId: stage.numTasks for stage in active if stage}
-            waiting = sum(stage.numTasks - stage.numCompletedTasks for stage in active if stage)
-            bar.total = sum(seen.values())
-            bar.update(bar.total - waiting - bar.n)
+
+    def draw() -> None:
+        active = [tracker.getStageInfo(stage) for stage in tracker.getActiveStageIds()]
+        seen.update((stage.stageId, stage.numTasks) for stage in active if stage)
+        waiting = sum(stage.numTasks - stage.numCompletedTasks for stage in active if stage)
+        bar.total = sum(seen.values())
+        bar.update(bar.total - waiting - bar.n)
+
+    with bar, repeating(draw, 0.5):
+        yield
