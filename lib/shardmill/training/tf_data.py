@@ -8,7 +8,6 @@ import tensorflow as tf
 from shardmill.schema.feature import Feature
 from shardmill.schema.schema import Schema
 from shardmill.schema.spec import build_parser
-from shardmill.training.allocator import keep_freed_buffers
 from shardmill.training.options import Lists
 from shardmill.training.plan import Plan
 from shardmill.training.roles import Roles
@@ -19,7 +18,6 @@ _GROUP = (tf.TensorSpec([], tf.string), *[_NUMBERS] * 4)
 
 
 def to_tf(plan: Plan, roles: Roles, in_every_day: set[str]) -> tf.data.Dataset:
-    keep_freed_buffers()
     options, parse_records = plan.options, build_parser(roles.schema, in_every_day)
 
     def groups() -> Generator[tuple[Any, ...], None, None]:
