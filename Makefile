@@ -7,6 +7,8 @@ ROWS ?= 3000000
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export CONNECTOR_JAR
+# The tests start Python hundreds of times, and uv installs no bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-connector connector-jar lint bench clean
 

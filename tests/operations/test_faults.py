@@ -180,7 +180,9 @@ def test_an_executor_is_killed_in_mid_shuffle(tmp_path, cluster):
     rebuild = Rebuild(tmp_path, shards=12)
     with on_cluster(rebuild, cluster, {}) as driver:
         wait_for(lambda: rebuild.staged("receipts/"), driver)
-        [executor] = psutil.Process(cluster.workers[0].pid).children()
+        # The shell script that started the worker can leave it a dead child as well.
+        children = psutil.Process(cluster.workers[0].pid).children()
+        [executor] = [child for child in children if child.name() == "java"]
         executor.kill()
         driver.finish()
     stages = [event["Stage Info"] for event in events(tmp_path / "events", "StageSubmitted")]
