@@ -5,8 +5,11 @@ import os
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
@@ -14,8 +17,11 @@ import shardmill
 from shardmill.dataset.reading import decode_shard
 from shardmill.errors import InputError
 from shardmill.ingest import layout
+from shardmill.ingest.copies import Copies
 from shardmill.ingest.sources import pieces
+from shardmill.ingest.spark.depot import SWITCH, Depot
 from shardmill.ingest.spark.routing import routes_to
+from shardmill.ingest.spark.supervision import settings
 from shardmill.ingest.splitting import assign_splits
 from shardmill.schema.splits import Splits
 
@@ -95,6 +101,41 @@ def test_a_task_that_fails_once_changes_nothing(mill, spark):
     shaken = frame.mapInArrow(fail_once, frame.schema)
     assert (shardmill.write(shaken, mill.pipeline(FEATURES)).rows, contents(mill)) == calm
     assert flag.exists()
+
+
+@pytest.mark.parametrize("sample", [None, {"label": "label", "negatives": 0.5}])
+def test_the_shards_are_the_same_through_sparks_own_shuffle(mill, spark, sample):
+    mill.log("a.jsonl", [*SKEWED, {"n": "x"}])
+    keys = {"splits": HALVES, "sample": sample, "output": {"shards": 3}}
+    features = FEATURES | {"label": {"type": "int64", "role": "label"}}
+
+    def results():
+        from_files = mill.build(features, None, spark, **keys).rows, contents(mill)
+        written = shardmill.write(spark.createDataFrame(SKEWED), mill.pipeline(features, **keys))
+        return from_files, written.rows, contents(mill)
+
+    through_files = results()
+    with settings(spark, {SWITCH: "false"}):
+        assert results() == through_files
+
+
+@pytest.mark.parametrize("retries_tasks", [False, True])
+def test_a_depot_gives_blocks_back_and_keeps_them_only_for_retries(tmp_path, retries_tasks):
+    depot = Depot(str(tmp_path), retries_tasks)
+    batch = pa.record_batch({"n": range(4), "block": [b"a", b"bc", bytes(9 << 20), b"d"]})
+    _lost_attempt, tickets = (depot.stow(batch, np.array([0, 0, 1, 1])) for _ in range(2))
+    fetched = list(depot.fetch([tickets.take([1, 2, 3, 0])], clear=True))
+    assert pa.concat_batches(fetched) == batch.take([1, 2, 3, 0])
+    assert len(list(tmp_path.iterdir())) == 2 * retries_tasks
+
+
+@given(st.lists(st.lists(st.integers(-40, 40).map(lambda n: n << 56 | n & 3), max_size=30)))
+def test_copies_are_counted_across_batches(batches):
+    copies, seen = Copies(), []
+    for keys in batches:
+        expected = [[*seen, *keys[: n + 1]].count(key) for n, key in enumerate(keys)]
+        assert copies.count(np.array(keys, np.int64)).tolist() == expected
+        seen += keys
 
 
 def test_shards_are_sized_by_the_data(mill, monkeypatch):

@@ -6,29 +6,28 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from shardmill.ingest.layout import Layout
 from shardmill.ingest.rows import Rows
-from shardmill.records.arrays import Spans, Strings, empty, numbers_of, offsets_of
+from shardmill.records.arrays import Spans, Strings, empty, number_array, numbers_of, offsets_of
 from shardmill.records.jit import Bytes, Ints, OutBytes, OutInts, kernel
 from shardmill.records.machine import copy_bytes, load_word, store_word
 
-BLOCKS = pa.schema({"bucket": pa.int32(), "block": pa.binary()})
-_ROW_HEAD = 16  # The key and the size of the cells.
+BLOCKS = pa.schema({"bucket": pa.int32(), "rows": pa.int64(), "block": pa.binary()})
+ROW_HEAD = 16  # The key and the size of the cells.
 _BLOCK_BYTES = 256 << 10  # Larger values burden the JVM's garbage collector.
 
 
-def to_blocks(rows: Rows, layout: Layout) -> pa.RecordBatch:
-    buckets = layout.buckets_of(rows.keys, rows.splits)
+def to_blocks(rows: Rows, buckets: Ints) -> pa.RecordBatch:
     order = np.argsort(buckets)
     buckets, cells = buckets[order], rows.cells.take(order)
-    offsets = offsets_of(cells.ends - cells.starts + _ROW_HEAD)
+    offsets = offsets_of(cells.ends - cells.starts + ROW_HEAD)
     data = empty(offsets[-1], np.uint8)
     _pack(*cells, rows.keys[order], offsets, data)
     firsts = np.flatnonzero(
-        np.diff(buckets, prepend=-1) | np.diff(offsets[:-1] // _BLOCK_BYTES, prepend=0)
+        np.diff(buckets, prepend=buckets[0] - 1) | np.diff(offsets[:-1] // _BLOCK_BYTES, prepend=0)
     )
     blocks = Strings(data, np.append(offsets[firsts], len(data))).to_arrow().cast(pa.binary())
-    return pa.record_batch([pa.array(buckets[firsts].astype(np.int32)), blocks], BLOCKS)
+    heads = buckets[firsts].astype(np.int32), np.diff(firsts, append=len(buckets))
+    return pa.record_batch([*map(number_array, heads), blocks], BLOCKS)
 
 
 def by_bucket(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Iterator[Bytes]]]:
@@ -51,10 +50,16 @@ def from_blocks(blocks: Iterable[Bytes], split: int) -> Rows:
     parts = list(blocks)
     data = np.concatenate(parts, out=empty(sum(map(len, parts)), np.uint8))
     del parts
-    keys, starts, ends = (empty(len(data) // _ROW_HEAD) for _ in range(3))
-    count = _unpack(data, keys, starts, ends)
-    order = np.argsort(keys[:count].view(np.uint64))
-    return Rows(keys[order], np.full(count, split), Spans(data, starts[order], ends[order]))
+    keys, cells = unpack(data)
+    order = np.argsort(keys.view(np.uint64))
+    return Rows(keys[order], np.full(len(keys), split), cells.take(order))
+
+
+def unpack(blocks: Bytes) -> tuple[Ints, Spans]:
+    """The keys and cells in blocks that lie end to end."""
+    keys, starts, ends = (empty(len(blocks) // ROW_HEAD) for _ in range(3))
+    count = _unpack(blocks, keys, starts, ends)
+    return keys[:count], Spans(blocks, starts[:count], ends[:count])
 
 
 @kernel
@@ -62,14 +67,14 @@ def _pack(data: Bytes, starts: Ints, ends: Ints, keys: Ints, offsets: Ints, out:
     for row in range(len(keys)):
         store_word(out, offsets[row], keys[row])
         store_word(out, offsets[row] + 8, ends[row] - starts[row])
-        copy_bytes(out, offsets[row] + _ROW_HEAD, data, starts[row], ends[row] - starts[row])
+        copy_bytes(out, offsets[row] + ROW_HEAD, data, starts[row], ends[row] - starts[row])
 
 
 @kernel
 def _unpack(data: Bytes, keys: OutInts, starts: OutInts, ends: OutInts) -> int:
     at = count = 0
     while at < len(data):
-        keys[count], starts[count] = load_word(data, at), at + _ROW_HEAD
-        at = ends[count] = at + _ROW_HEAD + load_word(data, at + 8)
+        keys[count], starts[count] = load_word(data, at), at + ROW_HEAD
+        at = ends[count] = at + ROW_HEAD + load_word(data, at + 8)
         count += 1
     return count

@@ -70,7 +70,8 @@ def check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
 def _run_tasks(job: Job, inputs: Inputs, frame: "DataFrame | None", spark: LazySpark) -> str:
     """Returns the name of the writer that was used."""
     pipeline = job.pipeline
-    if pipeline.has_steps or not inputs.own or pipeline.source.reader == "spark":
+    has_steps = pipeline.transform or pipeline.has_steps_across_rows
+    if has_steps or not inputs.own or pipeline.source.reader == "spark":
         session = spark.get()
         from shardmill.ingest.spark.stages import run_rows
 

@@ -25,7 +25,7 @@ from shardmill.records.cells import encode_cells, join_cells
 from shardmill.records.decode import decode
 from shardmill.records.hashing import scrambled
 from shardmill.schema.pipeline import Pipeline
-from shardmill.schema.schema import arrow_type
+from shardmill.schema.schema import Schema, arrow_type
 
 EVENTS = "_events"
 """The column in which `group` lists each group's events."""
@@ -33,31 +33,33 @@ EVENTS = "_events"
 
 def finished(job: Job, parts: Iterable[Rows]) -> Iterator[Rows]:
     """The rows sampled, with all their cells, and keyed for this seed's shuffle."""
-    pipeline, seed = job.pipeline, job.seed_for("shuffle")
+    pipeline, schema, seed = job.pipeline, job.pipeline.schema, job.seed_for("shuffle")
     removed = Counter({step: 0 for step in (*REMOVED, "sample") if getattr(pipeline, step)})
     for rows in parts:
         if (is_entry := rows.splits == LEDGER).any():
             yield rows.where(is_entry)
             rows = rows.where(~is_entry)
-        for step in REMOVED.keys() & removed.keys() if rows.cells.size else ():
+        if not rows.cells.size:
+            continue
+        for step in REMOVED.keys() & removed.keys():
             removed[step] += int(numbers_of(rows.carried[REMOVED[step]]).sum())
-        if pipeline.sample and rows.cells.size:
+        if pipeline.sample:
             kept = is_sampled(rows.keys, as_flags(rows.carried[NEGATIVE]), pipeline.sample)
             removed["sample"] += len(kept) - int(kept.sum())
             rows = rows.where(kept)
         if rows.cells.size:
-            yield Rows(scrambled(rows.keys, seed), rows.splits, _all_cells(pipeline, rows))
+            yield Rows(scrambled(rows.keys, seed), rows.splits, _all_cells(pipeline, schema, rows))
     if removed:
         yield Tally(rows=Accounts(removed=removed)).entry()
 
 
-def _all_cells(pipeline: Pipeline, rows: Rows) -> Spans:
+def _all_cells(pipeline: Pipeline, schema: Schema, rows: Rows) -> Spans:
     if pipeline.group:
-        return _grouped(pipeline, rows.carried[EVENTS])
+        return _grouped(pipeline, schema, rows.carried[EVENTS])
     if not pipeline.history:
         return rows.cells
     histories = _histories(pipeline, dict(rows.carried))
-    return join_cells(rows.cells, encode_cells(pipeline.schema.only(*histories), histories).spans())
+    return join_cells(rows.cells, encode_cells(schema.only(*histories), histories).spans())
 
 
 def _histories(pipeline: Pipeline, carried: dict[str, pa.Array]) -> dict[str, pa.Array]:
@@ -68,7 +70,7 @@ def _histories(pipeline: Pipeline, carried: dict[str, pa.Array]) -> dict[str, pa
     }
 
 
-def _grouped(pipeline: Pipeline, groups: pa.Array) -> Spans:
+def _grouped(pipeline: Pipeline, schema: Schema, groups: pa.Array) -> Spans:
     offsets, events = list_parts(groups)
     fields = dict(zip((field.name for field in events.type), events.flatten(), strict=True))
     own = pipeline.own_schema
@@ -81,4 +83,4 @@ def _grouped(pipeline: Pipeline, groups: pa.Array) -> Spans:
         name: values.take(firsts) if name in whole else list_array(offsets, values)
         for name, values in columns.items()
     }
-    return encode_cells(pipeline.schema, lists).spans()
+    return encode_cells(schema, lists).spans()

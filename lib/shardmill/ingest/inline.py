@@ -19,8 +19,8 @@ def run_inline(tasks: list[list[Piece]], outlet: Outlet) -> None:
     job, intake = outlet.job, Intake(outlet.job)
     parcels = read_parcels(chain(*tasks), job.pipeline.source, intake.requests, job.day)
     rows = finished(job, intake(parcels))
-    blocks = pa.Table.from_batches((to_blocks(part, outlet.layout) for part in rows), BLOCKS)
-    blocks = blocks.sort_by("bucket")
+    parts = (to_blocks(part, outlet.layout.buckets_of(part.keys, part.splits)) for part in rows)
+    blocks = pa.Table.from_batches(parts, BLOCKS).sort_by("bucket")
     owners = outlet.layout.tasks_of_buckets[numbers_of(single_chunk(blocks["bucket"]))]
     _, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
     for first, count in zip(firsts, counts, strict=True):

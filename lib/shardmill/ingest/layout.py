@@ -5,7 +5,7 @@ buckets, which one task streams in turn; a bucket may also hold several small sh
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ SHARD_BYTES = 128 << 20
 BUCKET_BYTES = 160 << 20
 _FEW_SHARDS, _LEAST_SHARD_BYTES = 8, 16 << 20
 _TASKS_WANTED = 32
+_BYTES_PER_HISTORY_VALUE = 4
 
 
 class Size(NamedTuple):
@@ -27,6 +28,20 @@ class Size(NamedTuple):
     cell_bytes: float
     most_cell_bytes: float
     """What memory is planned for, in case the estimate is low."""
+
+
+def sizes_of(pipeline: Pipeline, totals: Iterable[tuple[int, bool, int, int]]) -> list[Size]:
+    """`totals` holds: the split, whether these are negatives, their count, and their cells' bytes.
+
+    Sums of whole numbers do not depend on their order, so neither does the number of shards.
+    """
+    added = _BYTES_PER_HISTORY_VALUE * sum(history.last for history in pipeline.history.values())
+    sizes = [Size(0, 0, 0)] * len(pipeline.split_names)
+    for split, is_negative, count, cell_bytes in sorted(totals):
+        share = pipeline.sample.negatives if pipeline.sample and is_negative else 1
+        total = sizes[split].cell_bytes + share * (cell_bytes + count * added)
+        sizes[split] = Size(sizes[split].rows + share * count, total, total)
+    return sizes
 
 
 @dataclass(frozen=True)

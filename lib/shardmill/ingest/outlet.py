@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -22,6 +23,7 @@ from shardmill.records.arrays import Spans
 from shardmill.records.compression import compressed
 from shardmill.records.framing import add_to_checksum, frame
 from shardmill.records.packing import records_of
+from shardmill.schema.schema import Schema
 
 RECORDS = pa.schema({"record": pa.binary()})
 
@@ -83,6 +85,10 @@ class Outlet:
     writer: Writer
     cut_from: Mapping[int, int]
 
+    @cached_property
+    def _schema(self) -> Schema:
+        return self.job.pipeline.schema
+
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Takes the blocks of one task, those of a bucket together and buckets rising."""
         receipt = Receipt(task=-1)
@@ -109,7 +115,7 @@ class Outlet:
                 continue
             rows = from_blocks(blocks, split)
             before = bucket - int(self.layout.first_buckets[split])
-            found = describe(self.job.pipeline.schema.unpacked, rows.cells, before)
+            found = describe(self._schema.unpacked, rows.cells, before)
             receipt.statistics[split] = merge([receipt.statistics.get(split, {}), found])
             numbers, firsts = np.unique(self.layout.shards_of(rows.keys, split), return_index=True)
             for number, first, last in zip(numbers, firsts, [*firsts[1:], None], strict=True):
@@ -117,7 +123,7 @@ class Outlet:
             del rows
 
     def _records(self, shard: WrittenShard, parts: Iterator[Spans]) -> Iterator[Spans]:
-        for records, rows in records_of(self.job.pipeline.schema, parts):
+        for records, rows in records_of(self._schema, parts):
             frame(records)
             shard.rows += rows
             shard.checksum = add_to_checksum(shard.checksum, records)

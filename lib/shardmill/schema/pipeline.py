@@ -90,9 +90,8 @@ class Pipeline(Model):
         return self.splits.names if self.splits else ["train"]
 
     @property
-    def has_steps(self) -> bool:
-        """Whether some step needs Spark to see rows together."""
-        return bool(self.transform or self.dedupe or self.history or self.group)
+    def has_steps_across_rows(self) -> bool:
+        return bool(self.dedupe or self.history or self.group)
 
     @property
     def days_looked_back(self) -> int:

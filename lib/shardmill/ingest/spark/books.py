@@ -1,10 +1,9 @@
 """The ledger's entries on their way round the steps."""
 
 from contextlib import ExitStack
-from functools import reduce
 
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from shardmill.dataset.manifest import Accounts
@@ -19,10 +18,14 @@ class Books:
         self.counted = Accounts()
         """What the driver adds to the tasks' tallies."""
 
-    def separate(self, taken: DataFrame) -> DataFrame:
-        """Keep the entries, and give the rows. Both come from one evaluation, held on disk."""
-        taken = taken.persist(StorageLevel.DISK_ONLY)
+    def hold(self, taken: DataFrame) -> DataFrame:
+        """On disk, so that all who read it see one evaluation."""
         self._cleanup.callback(taken.unpersist)
+        return taken.persist(StorageLevel.DISK_ONLY)
+
+    def separate(self, taken: DataFrame) -> DataFrame:
+        """Keep the entries, and give the rows."""
+        taken = self.hold(taken)
         self._entries.append(taken.where(F.col(SPLIT) == LEDGER).select(KEY, SPLIT, CELLS))
         return taken.where(F.col(SPLIT) != LEDGER)
 
@@ -32,10 +35,10 @@ class Books:
             total.add(Tally.model_validate_json(bytes(row[CELLS])))
         return total
 
-    def entries(self) -> DataFrame:
-        entries = reduce(lambda one, other: one.union(other), self._entries)
+    def entries(self, spark: SparkSession) -> list[DataFrame]:
         if self.counted == Accounts():
-            return entries
+            return self._entries
         tally = Tally(rows=self.counted).entry().cells.bytes_at(0)
-        values = (F.lit(TALLY).cast("long"), F.lit(LEDGER).cast("long"), F.lit(tally))
-        return entries.union(entries.sparkSession.range(1, numPartitions=1).select(*values))
+        entry = {KEY: F.lit(TALLY).cast("long"), SPLIT: F.lit(LEDGER).cast("long")}
+        one_row = spark.range(1, numPartitions=1).select()
+        return [*self._entries, one_row.withColumns(entry | {CELLS: F.lit(tally)})]

@@ -9,7 +9,7 @@ from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructField
+from pyspark.sql.types import StructField, StructType
 
 from shardmill.ingest.job import Job
 from shardmill.ingest.parcels import Parcel, read_parcels
@@ -18,6 +18,7 @@ from shardmill.ingest.sources.batch import Batch, Request, bind
 from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.sources.pieces import Piece, cut_from, plan_tasks
 from shardmill.ingest.sources.tabular import typed_batch
+from shardmill.ingest.spark.depot import Depot
 from shardmill.ingest.spark.fetching import fetch
 from shardmill.ingest.spark.workers import as_task
 from shardmill.schema.schema import spark_name
@@ -26,6 +27,11 @@ from shardmill.schema.source import Source
 Batches = Iterator[pa.RecordBatch]
 Taker = Callable[[Iterable[Parcel]], Iterator[Rows]]
 _FIRST_PARTITION_PIECE = 1 << 22  # Far above the numbers of the pieces of files.
+_BATCH_BYTES = 8 << 20
+_BY_ROWS_ALONE = {
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "1000",
+}
 
 
 class Feed(NamedTuple):
@@ -37,8 +43,8 @@ class Feed(NamedTuple):
 class Feeds:
     """Makes the feeds of one job, and numbers the pieces of all its files."""
 
-    def __init__(self, spark: SparkSession, job: Job) -> None:
-        self.spark, self.job = spark, job
+    def __init__(self, spark: SparkSession, job: Job, depot: Depot) -> None:
+        self.spark, self.job, self.depot = spark, job, depot
         self.cuts: dict[int, int] = {}
         self._pieces = 0
 
@@ -69,7 +75,7 @@ class Feeds:
 
         def parse(batches: Batches) -> Iterator[tuple[str, Batch]]:
             count = 0
-            for batch in batches:
+            for batch in _joined(batches):
                 named = dict(zip(bound, batch.columns, strict=False))
                 yield f"{origin}, partition {_partition()}", typed_batch(named, count, len(batch))
                 count += len(batch)
@@ -77,18 +83,54 @@ class Feeds:
         return [_unordered(frame.select(*columns or [F.lit(0).alias("c0")]), parse)]
 
     def rows(self, feeds: list[Feed], taker: Callable[[], Taker], schema: pa.Schema) -> DataFrame:
-        """What a new taker makes of each partition of the feeds."""
+        return self.taken(
+            feeds, taker, lambda rows: rows.to_arrow(schema), from_arrow_schema(schema)
+        )
+
+    def taken(
+        self,
+        feeds: list[Feed],
+        taker: Callable[[], Taker],
+        pack: Callable[[Rows], pa.RecordBatch],
+        columns: StructType | str,
+    ) -> DataFrame:
+        """What a new taker makes of each partition of the feeds, packed into `columns`."""
         job = self.job
 
         def take(feed: Feed) -> DataFrame:
             read = feed.read
 
             def task(batches: Batches) -> Batches:
-                return (rows.to_arrow(schema) for rows in as_task(job, taker()(read(batches))))
+                return map(pack, as_task(job, taker()(read(batches))))
 
-            return feed.frame.mapInArrow(task, from_arrow_schema(schema))
+            return feed.frame.mapInArrow(task, columns)
 
         return reduce(lambda one, other: one.union(other), map(take, feeds))
+
+
+def batching_of(feeds: list[Feed]) -> dict[str, str]:
+    """To limit a batch by bytes, Spark adds up all columns after each row, which takes a quarter
+    of its time. Only binary values tend to be large enough to need that.
+    """
+    has_bytes = any("binary" in kind for feed in feeds for _, kind in feed.frame.dtypes)
+    return {} if has_bytes else _BY_ROWS_ALONE
+
+
+def _joined(batches: Batches) -> Batches:
+    """Larger batches, because conforming has a price for each."""
+    waiting, size = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        size += batch.get_total_buffer_size()
+        if size >= _BATCH_BYTES:
+            yield pa.concat_batches(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield pa.concat_batches(waiting)
+
+
+def as_rows(batches: Batches) -> Iterator[Rows]:
+    return map(Rows.from_arrow, filter(len, batches))
 
 
 def _unordered(frame: DataFrame, parse: Callable[[Batches], Iterator[tuple[str, Batch]]]) -> Feed:

@@ -29,10 +29,12 @@ class Gathering:
     frame: DataFrame | None
     """Stands for the pipeline's source."""
 
-    def own(self, inputs: Inputs) -> tuple[DataFrame, bool]:
+    def feeds_of_day(self, inputs: Inputs) -> list[Feed]:
+        return self._feeds_of(self.feeds.job.day, [0], inputs, Intake(self.feeds.job).requests)
+
+    def rows_of_day(self, inputs: Inputs) -> tuple[DataFrame, bool]:
         """The day's rows, and whether their keys are distinct yet."""
-        job = self.feeds.job
-        feeds = self._feeds_of(job.day, [0], inputs, Intake(job).requests)
+        job, feeds = self.feeds.job, self.feeds_of_day(inputs)
         taken = self.feeds.rows(feeds, partial(Intake, job), row_schema(job.pipeline))
         return self.books.separate(taken), feeds[0].has_positions
 

@@ -1,33 +1,28 @@
-"""A job as Spark stages: take the rows in, shuffle them in blocks, and write them out."""
+"""A job as Spark stages: the three ways in which rows reach the shuffle."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
-import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from shardmill.dataset.store import day_name
-from shardmill.ingest.blocks import to_blocks
 from shardmill.ingest.carried import NEGATIVE
-from shardmill.ingest.finishing import finished
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.job import Job
-from shardmill.ingest.layout import Layout, Size
-from shardmill.ingest.outlet import Outlet, hand_to_connector, write_natively
-from shardmill.ingest.rows import CELLS, SPLIT, Rows
+from shardmill.ingest.layout import Size, sizes_of
+from shardmill.ingest.rows import CELLS, SPLIT
 from shardmill.ingest.sources.pieces import Piece
 from shardmill.ingest.spark.books import Books
-from shardmill.ingest.spark.connector import save_records, uses_connector
-from shardmill.ingest.spark.feeds import Batches, Feeds
+from shardmill.ingest.spark.connector import uses_connector
+from shardmill.ingest.spark.depot import depot_for
+from shardmill.ingest.spark.feeds import Feeds, as_rows
 from shardmill.ingest.spark.gathering import Gathering
-from shardmill.ingest.spark.routing import routes_to
+from shardmill.ingest.spark.numbering import numbered
+from shardmill.ingest.spark.shuffling import Supply, shuffle_and_write
 from shardmill.ingest.spark.supervision import plain_errors, progress, settings
-from shardmill.ingest.spark.workers import as_task
 from shardmill.ingest.steps.chain import apply_steps, with_distinct_keys
-from shardmill.records.arrays import numbers_of
-from shardmill.schema.pipeline import Pipeline
 
 _SETTINGS = {
     "spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20),
@@ -35,96 +30,57 @@ _SETTINGS = {
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.inMemoryColumnarStorage.batchSize": "1000",
 }
-# Spark 3.5 limits a batch by rows alone, and a streamed shard's blocks would not fit in one.
-_FEW_BLOCKS = {"spark.sql.execution.arrow.maxRecordsPerBatch": "256"}
-_BYTES_PER_HISTORY_VALUE = 4
 
 
 def run_files(spark: SparkSession, job: Job, tasks: list[list[Piece]], sizes: list[Size]) -> str:
     """Files go straight into the shuffle. Returns the name of the writer."""
-    with _supervised(spark, job):
-        connector, feeds = uses_connector(spark, job.pipeline.output.writer), Feeds(spark, job)
-        numbers, read, _ = feeds.of_tasks(job.pipeline.source, tasks, Intake(job).requests)
-        return _shuffle_and_write(
-            numbers, lambda ids: Intake(job)(read(ids)), feeds, sizes, connector
-        )
+
+    def supply(feeds: Feeds, _: ExitStack) -> Supply:
+        numbers, read, _places = feeds.of_tasks(job.pipeline.source, tasks, Intake(job).requests)
+        return Supply(numbers, lambda ids: Intake(job)(read(ids)), sizes)
+
+    return _run(spark, job, supply)
 
 
 def run_rows(spark: SparkSession, job: Job, inputs: Inputs, frame: DataFrame | None) -> str:
-    """Rows become a DataFrame first, for the steps. Returns the name of the writer."""
-    with _supervised(spark, job), ExitStack() as cleanup:
-        connector, feeds = uses_connector(spark, job.pipeline.output.writer), Feeds(spark, job)
-        rows, sizes = _through_steps(feeds, inputs, frame, cleanup)
-        return _shuffle_and_write(rows, _as_rows, feeds, sizes, connector)
+    """The rows are a DataFrame, or become one for the steps. Returns the name of the writer."""
+
+    def supply(feeds: Feeds, cleanup: ExitStack) -> Supply:
+        own = Gathering(feeds, Books(cleanup), frame)
+        if not job.pipeline.has_steps_across_rows:
+            return numbered(feeds, own.feeds_of_day(inputs), own.books)
+        # Earlier days come first, for the lower positions. Their books are not this day's.
+        earlier = Gathering(feeds, Books(cleanup), frame).earlier(inputs)
+        return _through_steps(own, inputs, earlier)
+
+    return _run(spark, job, supply)
 
 
-@contextmanager
-def _supervised(spark: SparkSession, job: Job) -> Iterator[None]:
-    with plain_errors(), settings(spark, _SETTINGS), progress(spark, day_name(job.day)):
-        yield
+def _run(spark: SparkSession, job: Job, supply: Callable[[Feeds, ExitStack], Supply]) -> str:
+    with (
+        plain_errors(),
+        settings(spark, _SETTINGS),
+        progress(spark, day_name(job.day)),
+        depot_for(spark) as depot,
+        ExitStack() as cleanup,
+    ):
+        connector, feeds = (
+            uses_connector(spark, job.pipeline.output.writer),
+            Feeds(spark, job, depot),
+        )
+        shuffle_and_write(supply(feeds, cleanup), feeds, connector=connector)
+    return "connector" if connector else "native"
 
 
-def _through_steps(
-    feeds: Feeds, inputs: Inputs, frame: DataFrame | None, cleanup: ExitStack
-) -> tuple[DataFrame, list[Size]]:
-    job, books = feeds.job, Books(cleanup)
-    # Earlier days come first, for the lower positions. Their books are not this day's.
-    earlier = Gathering(feeds, Books(cleanup), frame).earlier(inputs)
-    rows, has_positions = Gathering(feeds, books, frame).own(inputs)
-    sizes = _sizes_of(rows, job.pipeline)
+def _through_steps(own: Gathering, inputs: Inputs, earlier: DataFrame | None) -> Supply:
+    job = own.feeds.job
+    rows, has_positions = own.rows_of_day(inputs)
+    negative = F.col(NEGATIVE) if job.pipeline.sample else F.lit(False)
+    groups = rows.groupBy(SPLIT, negative.alias(NEGATIVE))
+    totals = groups.agg(F.count("*"), F.sum(F.length(CELLS))).collect()
     job.raise_refusal()
     rows = rows if has_positions else with_distinct_keys(rows, is_cached=True)
     rows = apply_steps(job.pipeline, rows, earlier)
-    return rows.unionByName(books.entries(), allowMissingColumns=True), sizes
-
-
-def _as_rows(batches: Batches) -> Iterator[Rows]:
-    return (Rows.from_arrow(batch) for batch in batches if batch.num_rows)
-
-
-def _sizes_of(rows: DataFrame, pipeline: Pipeline) -> list[Size]:
-    kept = F.lit(1.0)
-    if pipeline.sample:
-        kept = F.when(F.col(NEGATIVE), pipeline.sample.negatives).otherwise(1.0)
-    history_values = sum(history.last for history in pipeline.history.values())
-    size = F.length(CELLS) + _BYTES_PER_HISTORY_VALUE * history_values
-    # Sums of whole numbers do not depend on their order, so neither does the number of shards.
-    totals = rows.groupBy(SPLIT, kept.alias("kept")).agg(F.count("*"), F.sum(size)).collect()
-    sizes = [Size(0, 0, 0)] * len(pipeline.split_names)
-    for split, share, count, cell_bytes in sorted(totals):
-        total = sizes[split].cell_bytes + share * cell_bytes
-        sizes[split] = Size(sizes[split].rows + share * count, total, total)
-    return sizes
-
-
-def _shuffle_and_write(
-    start: DataFrame,
-    read: Callable[[Batches], Iterator[Rows]],
-    feeds: Feeds,
-    sizes: list[Size],
-    connector: bool,
-) -> str:
-    job = feeds.job
-    layout = Layout.plan(job.pipeline, sizes, shard_per_task=connector)
-    routes = routes_to(layout.tasks)[layout.tasks_of_buckets]
-    outlet = Outlet(job, layout, hand_to_connector if connector else write_natively, feeds.cuts)
-
-    def scatter(batches: Batches) -> Batches:
-        for rows in as_task(job, finished(job, read(batches))):
-            blocks = to_blocks(rows, layout)
-            yield blocks.append_column("route", pa.array(routes[numbers_of(blocks["bucket"])]))
-
-    def write(batches: Batches) -> Batches:
-        return as_task(job, outlet(batches))
-
-    blocks = start.mapInArrow(scatter, "bucket int, block binary, route int")
-    blocks = blocks.repartition(layout.tasks, "route")
-    if layout.has_streamed_shards:
-        blocks = blocks.sortWithinPartitions("bucket")
-    records = blocks.mapInArrow(write, "record binary")
-    with settings(feeds.spark, _FEW_BLOCKS if layout.has_streamed_shards else {}):
-        if connector:
-            save_records(records, job)
-        else:
-            records.collect()
-    return "connector" if connector else "native"
+    for entries in own.books.entries(own.feeds.spark):
+        rows = rows.unionByName(entries, allowMissingColumns=True)
+    return Supply(rows, as_rows, sizes_of(job.pipeline, map(tuple, totals)))
