@@ -7,7 +7,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardmill.records.jit import Bytes, Flags, Ints, OutBytes, kernel
-from shardmill.records.machine import copy_bytes, prefetch
+from shardmill.records.machine import append, prefetch
 
 _DTYPES = {
     pa.from_numpy_dtype(dtype): dtype
@@ -163,4 +163,4 @@ def not_utf8(strings: Strings) -> Flags:
 def _gather(data: Bytes, starts: Ints, offsets: Ints, out: OutBytes) -> None:
     for i in range(len(starts)):
         prefetch(data, starts[min(i + 16, len(starts) - 1)])
-        copy_bytes(out, offsets[i], data, starts[i], offsets[i + 1] - offsets[i])
+        append(out, offsets[i], len(out), data, starts[i], offsets[i + 1] - offsets[i])

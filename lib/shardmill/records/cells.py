@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import Spans, Strings, empty, is_present, list_parts, numbers_of
 from shardmill.records.jit import Bytes, Flags, Ints, OutBytes, OutInts, kernel
-from shardmill.records.machine import copy_bytes, prefetch
+from shardmill.records.machine import append, prefetch
 from shardmill.records.wire import FIRST, KIND_TAGS, put_field_head, put_varint, varint_size
 from shardmill.schema.schema import Schema
 from shardmill.schema.slots import Slot
@@ -36,7 +36,7 @@ def encode_cells(schema: Schema, columns: Mapping[str, pa.Array]) -> Strings:
     np.cumsum(offsets, out=offsets)
     rows, cursors = empty(offsets[-1], np.uint8), offsets[:-1].copy()
     for values, present in cells:
-        _place(values.data, values.offsets, present, cursors, rows)
+        _place(values.data, values.offsets, present, cursors, offsets[1:], rows)
     return Strings(rows, offsets)
 
 
@@ -114,8 +114,7 @@ def _write_fields(
         size = offsets[i + 1] - offsets[i]
         if size or not unless_empty:
             at = put_field_head(out, at, tag, size)
-            copy_bytes(out, at, data, offsets[i], size)
-            at += size
+            at = append(out, at, len(out), data, offsets[i], size)
         out_offsets[i + 1] = at
 
 
@@ -127,10 +126,11 @@ def _add_sizes(offsets: Ints, present: Flags, sizes: OutInts) -> None:
 
 
 @kernel
-def _place(data: Bytes, offsets: Ints, present: Flags, cursors: OutInts, out: OutBytes) -> None:
+def _place(
+    data: Bytes, offsets: Ints, present: Flags, cursors: OutInts, ends: Ints, out: OutBytes
+) -> None:
     for row in range(len(cursors)):
         prefetch(out, cursors[min(row + 16, len(cursors) - 1)])
         size = (offsets[row + 1] - offsets[row]) * present[row]
         at = put_varint(out, cursors[row], size + present[row])
-        copy_bytes(out, at, data, offsets[row], size)
-        cursors[row] = at + size
+        cursors[row] = append(out, at, ends[row], data, offsets[row], size)

@@ -8,6 +8,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from shardmill.records.jit import Bytes, OutBytes, helper
+
+SPILL = 16
+
 operation = cast(Callable[[Callable[..., Any]], Callable[..., int]], intrinsic)
 """Declares a function that takes Numba's types and returns a signature and its LLVM code."""
 
@@ -27,6 +31,17 @@ def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, size: Any)
         cgutils.raw_memcpy(builder, destination, origin, values[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), build
+
+
+@operation
+def move_bytes(_: Any, data: Any, to: Any, start: Any, size: Any) -> Any:
+    """As `copy_bytes`, within one array, where the two ranges may overlap."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        ends = (_address(context, builder, data, values[0], at, 8) for at in values[1:3])
+        cgutils.raw_memmove(builder, *ends, values[3], 1)
+
+    return types.void(data, types.int64, types.int64, types.int64), build
 
 
 @operation
@@ -100,3 +115,14 @@ def prefetch(_: Any, data: Any, at: Any) -> Any:
         builder.call(hint, [address, word(0), word(3), word(1)])
 
     return types.void(data, types.int64), build
+
+
+@helper
+def append(out: OutBytes, at: int, limit: int, data: Bytes, start: int, size: int) -> int:
+    """Copy, and give the end. To be quick, a short copy may overwrite more, up to `limit`."""
+    if size <= SPILL and at + SPILL <= limit and start + SPILL <= len(data):
+        store_word(out, at, load_word(data, start))
+        store_word(out, at + 8, load_word(data, start + 8))
+    else:
+        copy_bytes(out, at, data, start, size)
+    return at + size

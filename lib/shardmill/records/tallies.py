@@ -9,9 +9,9 @@ import numpy.typing as npt
 
 from shardmill.records.arrays import Spans, empty
 from shardmill.records.jit import Bytes, Ints, OutGrid, OutInts, helper, kernel
-from shardmill.records.machine import byte_at
+from shardmill.records.machine import prefetch
 from shardmill.records.tally_values import TEXTS, VARINTS, add_hashes, add_numbers, read_words
-from shardmill.records.wire import read_field, read_varint
+from shardmill.records.wire import read_field, read_size, read_varint
 
 _BLOCK_ROWS, _BLOCK_BYTES, _FETCHED_BYTES = 128, 256 << 10, 1024
 _MOST_TENSOR_VALUES = 1 << 18
@@ -76,12 +76,6 @@ def _pick(tally: Any, words: Ints, picks: OutInts) -> int:
 
 
 @helper
-def _read_size(data: Bytes, at: int) -> tuple[int, int]:
-    size = byte_at(data, at)
-    return (size, at + 1) if size < 0x80 else read_varint(data, at, len(data))
-
-
-@helper
 def _read_step(data: Bytes, at: int, end: int, form: int) -> tuple[int, int]:
     """The bounds of the values in a feature list's next Feature."""
     _, start, end = read_field(data, at, end)
@@ -92,7 +86,7 @@ def _read_step(data: Bytes, at: int, end: int, form: int) -> tuple[int, int]:
 @helper
 def _read_value(data: Bytes, at: int, end: int, form: int, width: int) -> tuple[int, int]:
     if form == TEXTS:
-        size, start = _read_size(data, at + 1)
+        size, start = read_size(data, at + 1)
         return start, start + size
     return at, read_varint(data, at, end)[1] if form == VARINTS else at + width
 
@@ -116,15 +110,18 @@ def _split_lists(data: Bytes, cells: OutGrid, rows: int, tally: Any, batch: OutG
 
 
 @helper
-def _next_block(data: Bytes, starts: Ints, ends: Ints, first: int) -> tuple[int, int]:
-    """Where the block of rows from `first` ends, and a sum that keeps its fetches alive."""
-    last, size, touched = first, 0, 0
+def _block_end(starts: Ints, ends: Ints, first: int) -> int:
+    last, size = first, 0
     while last < min(first + _BLOCK_ROWS, len(starts)) and size < _BLOCK_BYTES:
-        # The rows lie far apart. Fetched in a tight loop, their waits for memory overlap.
-        for at in range(starts[last], min(ends[last], starts[last] + _FETCHED_BYTES), 64):
-            touched += byte_at(data, at)
         size, last = size + ends[last] - starts[last], last + 1
-    return last, touched
+    return last
+
+
+@helper
+def _fetch(data: Bytes, starts: Ints, ends: Ints) -> None:
+    for row in range(len(starts)):
+        for at in range(starts[row], min(ends[row], starts[row] + _FETCHED_BYTES) + 63, 64):
+            prefetch(data, at)
 
 
 @helper
@@ -132,7 +129,7 @@ def _next_cells(data: Bytes, cursors: OutInts, starts: OutInts, ends: OutInts) -
     """Step over one cell of each row. Returns how many of those are present."""
     count = 0
     for row in range(len(cursors)):
-        marker, start = _read_size(data, cursors[row])
+        marker, start = read_size(data, cursors[row])
         starts[count] = start
         cursors[row] = ends[count] = start + marker - (marker > 0)
         count += marker > 0
@@ -152,12 +149,14 @@ def _tally(
     picks: OutGrid,
     picked_starts: OutGrid,
     picked_ends: OutGrid,
-) -> int:
-    last = touched = 0
+) -> None:
+    last, share = 0, _BLOCK_ROWS // slots + 1
     while last < len(cursors):
-        first, (last, fetched) = last, _next_block(data, cursors, ends, last)
-        touched += fetched
+        first, last = last, _block_end(cursors, ends, last)
         for slot in range(slots):
+            # The rows lie far apart. Each slot fetches some of the next block's, to hide the wait.
+            coming = last + slot * share
+            _fetch(data, cursors[coming : min(coming + share, last + _BLOCK_ROWS)], ends[coming:])
             tally = tallies[slot]
             cells = batch if tally.single else lists
             rows = _next_cells(data, cursors[first:last], cells[0], cells[1])
@@ -180,4 +179,3 @@ def _tally(
                 lengths.values = lengths.present = tally.present
                 _pick(lengths, lists[2][:rows], picks[tally.lengths])
                 add_numbers(lengths, lists[2][:rows])
-    return touched

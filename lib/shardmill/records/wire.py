@@ -56,6 +56,13 @@ def read_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 @helper
+def read_size(data: Bytes, at: int) -> tuple[int, int]:
+    """A varint that we wrote ourselves, and that mostly has one byte."""
+    size = byte_at(data, at)
+    return (size, at + 1) if size < 0x80 else read_varint(data, at, len(data))
+
+
+@helper
 def read_field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """The next field's tag and the bounds of its content. The tag is -1 for a damaged field."""
     tag, start = read_varint(data, at, end)
