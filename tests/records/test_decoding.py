@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from shardmill.records.arrays import Strings
 from shardmill.records.assemble import assemble, encode
 from shardmill.records.cells import encode_cells
-from shardmill.records.decode import DecodeError, decode
+from shardmill.records.decode import Decoder
+from shardmill.records.examples import DecodeError
 from shardmill.records.framing import FramingError, frame, read_records
 from support.strategies import schemas_with_rows, to_columns
 
@@ -109,7 +110,7 @@ def test_a_damaged_record_is_refused_or_read_from_its_own_bytes_alone(case, seed
         for neighbour in (b"\x01" * 300, b"\xff" * 300):
             spans = Strings.of(pa.array([neighbour, record, neighbour])).spans().take(slice(1, 2))
             with contextlib.suppress(DecodeError):
-                batch = decode(schema, spans)
+                batch = Decoder(schema)(spans)
                 batch.validate(full=True)
                 results.append(repr(batch.to_pylist()))
         assert results in ([], results[:1] * 2)

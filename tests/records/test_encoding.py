@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from shardmill import Schema
 from shardmill.records.arrays import Strings
 from shardmill.records.assemble import encode
-from shardmill.records.decode import decode
+from shardmill.records.decode import Decoder
 from shardmill.schema.spec import build_parser, python_source
+from shardmill.training.crossing import Crossing
 from support.strategies import (
     comparable,
     rows_of_tensors,
@@ -39,10 +40,31 @@ def test_the_printed_spec_parses_as_the_live_one_does(case):
 @settings(max_examples=200)
 def test_our_decoder_gives_back_the_values_that_went_in(case):
     schema, rows = case
-    batch = decode(schema, Strings.of(encode(schema, to_columns(schema, rows))).spans())
+    batch = Decoder(schema)(Strings.of(encode(schema, to_columns(schema, rows))).spans())
     batch.validate(full=True)
     assert batch.schema == schema.arrow_schema()
     assert comparable(batch.to_pylist()) == comparable(with_defaults(schema, rows))
+
+
+@given(schemas_with_rows())
+@settings(max_examples=60)
+def test_decoded_rows_become_the_tensors_that_tensorflows_parser_gives(case):
+    schema, rows = case
+    records, crossing = encode(schema, to_columns(schema, rows)), Crossing(schema)
+    packed = crossing.pack(Decoder(schema)(Strings.of(records).spans()))
+    ours = crossing.unpack(
+        next(
+            iter(
+                tf.data.Dataset.from_generator(
+                    lambda: [packed], output_signature=crossing.signature
+                )
+            )
+        )
+    )
+    theirs = build_parser(schema)(tf.constant(records.to_pylist()))
+    assert comparable(rows_of_tensors(ours)) == comparable(rows_of_tensors(theirs))
+    for name in schema.features:
+        assert tf.type_spec_from_value(theirs[name]).is_compatible_with(ours[name])
 
 
 @given(schemas_with_rows())
@@ -68,4 +90,4 @@ def test_sliced_columns_and_values_larger_than_a_chunk_are_encoded_whole():
     columns = {name: column[1:] for name, column in to_columns(schema, rows).items()}
     records = encode(schema, columns)
     assert isinstance(records, pa.Array)
-    assert decode(schema, Strings.of(records).spans()).to_pylist() == rows[1:]
+    assert Decoder(schema)(Strings.of(records).spans()).to_pylist() == rows[1:]

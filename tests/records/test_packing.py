@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from shardmill.records.arrays import Strings
 from shardmill.records.cells import encode_cells
-from shardmill.records.decode import decode
+from shardmill.records.decode import Decoder
 from shardmill.records.packing import records_of
 from shardmill.schema.spec import build_parser, python_source
 from support.strategies import (
@@ -37,7 +37,7 @@ def test_every_reader_gives_packed_rows_back_with_defaults_for_features_added_la
 
     old_rows = [dict.fromkeys(row) | {name: row[name] for name in older.features} for row in rows]
     expected = comparable(with_defaults(schema, old_rows + rows))
-    decoded = decode(schema, Strings.of(pa.array(records)).spans())
+    decoded = Decoder(schema)(Strings.of(pa.array(records)).spans())
     assert comparable(decoded.to_pylist()) == expected
     module = {}
     exec(python_source(schema), module)

@@ -10,7 +10,8 @@ from shardmill.dataset.storage import as_os_errors
 from shardmill.errors import DatasetError
 from shardmill.records.arrays import Spans
 from shardmill.records.compression import DAMAGE, decompressed
-from shardmill.records.decode import DecodeError, decode
+from shardmill.records.decode import Decoder
+from shardmill.records.examples import DecodeError
 from shardmill.records.framing import READ_BYTES, add_to_checksum, read_records
 from shardmill.schema.schema import Schema
 
@@ -43,7 +44,6 @@ def read_shard(
 
 def decode_shard(shard: Shard, schema: Schema) -> Iterator[pa.RecordBatch]:
     try:
-        for records in read_shard(shard):
-            yield decode(schema, records)
+        yield from map(Decoder(schema), read_shard(shard))
     except DecodeError as error:
         raise shard.damaged(str(error)) from None

@@ -22,7 +22,7 @@ from shardmill.records.arrays import (
 )
 from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells, join_cells
-from shardmill.records.decode import decode
+from shardmill.records.decode import Decoder
 from shardmill.records.hashing import scrambled
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import Schema, arrow_type
@@ -75,7 +75,7 @@ def _grouped(pipeline: Pipeline, schema: Schema, groups: pa.Array) -> Spans:
     fields = dict(zip((field.name for field in events.type), events.flatten(), strict=True))
     own = pipeline.own_schema
     cells = Strings.of(fields[CELLS]).spans()
-    table = pa.Table.from_batches(decode(own, records) for records in assemble(own, cells))
+    table = pa.Table.from_batches(map(Decoder(own), assemble(own, cells)))
     columns = {name: single_chunk(table[name]) for name in own.features}
     columns |= _histories(pipeline, fields)
     firsts, whole = offsets[:-1], pipeline.whole_group_features

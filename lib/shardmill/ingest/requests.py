@@ -20,7 +20,7 @@ from shardmill.ingest.sources.jsonl import parse_json_lines
 from shardmill.ingest.sources.lines import Lines
 from shardmill.records.arrays import Strings, is_present, list_array, numbers_of, offsets_of
 from shardmill.records.assemble import encode
-from shardmill.records.decode import with_defaults
+from shardmill.records.defaults import with_defaults
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import Source
 from shardmill.schema.steps import Group

@@ -1,5 +1,6 @@
 """Views of Arrow arrays as the NumPy buffers that kernels work on, and back."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +78,9 @@ def is_list(kind: pa.DataType) -> bool:
 
 def list_parts(lists: pa.Array) -> tuple[Ints, pa.Array]:
     """Offsets from zero, and the items that they index. A null list has no items."""
+    if len(lists) and not lists.null_count and isinstance(lists, pa.LargeListArray):
+        offsets = numbers_of(lists.offsets)
+        return offsets - offsets[0], lists.flatten()
     lengths = numbers_of(lists.value_lengths().fill_null(0))
     return offsets_of(lengths), lists.flatten()
 
@@ -137,10 +141,17 @@ class Spans(NamedTuple):
         return self.data[self.starts[index] : self.ends[index]].tobytes()
 
     def gather(self) -> Strings:
-        offsets = offsets_of(self.ends - self.starts)
-        gathered = empty(offsets[-1], np.uint8)
-        _gather(self.data, self.starts, offsets, gathered)
-        return Strings(gathered, offsets)
+        return gathered([self])
+
+
+def gathered(parts: Sequence[Spans]) -> Strings:
+    """The strings of all parts, end to end in a new buffer."""
+    offsets = offsets_of(np.concatenate([part.ends - part.starts for part in parts]))
+    data, first = empty(offsets[-1], np.uint8), 0
+    for part in parts:
+        _gather(part.data, part.starts, offsets[first:], data)
+        first += part.size
+    return Strings(data, offsets)
 
 
 def not_utf8(strings: Strings) -> Flags:

@@ -3,65 +3,67 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import (
-    Spans,
-    is_present,
-    list_array,
-    list_parts,
-    number_array,
-    numbers_of,
-)
-from shardmill.records.examples import Examples, only_values
-from shardmill.records.jit import Flags
+from shardmill.records.arrays import Spans, is_present, list_parts, number_array, numbers_of
+from shardmill.records.defaults import with_defaults
+from shardmill.records.examples import DecodeError, Examples, only_values
+from shardmill.records.flat import FlatReader
+from shardmill.records.jit import Flags, Ints
 from shardmill.records.raw import unpack_tensors
-from shardmill.schema.feature import Column, Feature
+from shardmill.schema.feature import Column
 from shardmill.schema.schema import ROW_COUNT, Schema, arrow_type
 from shardmill.schema.slots import Kind, kind_of
 
 
-class DecodeError(ValueError):
-    """Records do not hold what their schema says. The caller knows which file they are from."""
+class Decoder:
+    """Gives the rows of some records as `schema.arrow_schema()`, with the defaults filled in."""
 
+    def __init__(self, schema: Schema) -> None:
+        self._schema, self._stored = schema, schema.as_stored
+        self._flat, self._arrow_schema = FlatReader(schema), schema.arrow_schema()
+        self._keys = [*self._flat.features, *(slot.key for slot in self._stored.slots())]
 
-def decode(schema: Schema, records: Spans, *, fill: bool = True) -> pa.RecordBatch:
-    """The records as `schema.arrow_schema()`. Without `fill`, an omitted value stays null."""
-    if schema.rows_per_record > 1:
-        return _unpacked(schema, decode(schema.as_stored, records))
-    examples = Examples(records, (slot.key for slot in schema.slots()))
-    columns = []
-    for name, feature in schema.features.items():
+    def __call__(self, records: Spans) -> pa.RecordBatch:
+        examples, is_packed = Examples(records, self._keys), self._schema.rows_per_record > 1
+        examples.check()
+        held = self._rows_held(examples) if is_packed else np.ones(records.size, np.int64)
+        columns = self._flat(examples, held)
+        for name in (name for name in self._schema.features if name not in self._flat.features):
+            column = self._column(examples, name)
+            columns[name] = self._unpacked(name, column, held) if is_packed else column
+        in_order = [columns[name] for name in self._schema.features]
+        return pa.RecordBatch.from_arrays(in_order, schema=self._arrow_schema)
+
+    def _column(self, examples: Examples, name: str) -> pa.Array:
+        feature = self._stored.features[name]
         values, unfit = read_column(examples, name, feature, raw=feature.encoding == "raw")
         if feature.shape and feature.shape[0]:
             unfit |= (np.diff(list_parts(values)[0]) != feature.shape[0]) & is_present(values)
         if feature.is_required:
             unfit |= ~is_present(values)
-        if examples.damaged.any():
-            raise DecodeError("a record is not a valid Example")
+        examples.check()
         stored_types = (arrow_type(feature), arrow_type(Column(type="bytes", shape=feature.shape)))
         if unfit.any() or values.type not in stored_types[: 1 + (feature.type == "string")]:
-            raise DecodeError(f"a record's '{name}' is not what the schema says")
+            raise DecodeError.unfit(name)
         try:
-            values = values.cast(stored_types[0])
+            return with_defaults(values.cast(stored_types[0]), feature)
         except pa.ArrowInvalid:
-            raise DecodeError(f"a record's '{name}' is not UTF-8 text") from None
-        columns.append(with_defaults(values, feature) if fill else values)
-    return pa.RecordBatch.from_arrays(columns, schema=schema.arrow_schema())
+            raise DecodeError.not_text(name) from None
 
+    def _rows_held(self, examples: Examples) -> Ints:
+        held = numbers_of(self._column(examples, ROW_COUNT))
+        if ((held < 1) | (held > self._schema.rows_per_record)).any():
+            raise DecodeError("a packed record has an impossible number of rows")
+        return held
 
-def _unpacked(schema: Schema, packed: pa.RecordBatch) -> pa.RecordBatch:
-    counts, columns = numbers_of(packed[ROW_COUNT]), []
-    if ((counts < 1) | (counts > schema.rows_per_record)).any():
-        raise DecodeError("a packed record has an impossible number of rows")
-    for name, feature in schema.features.items():
-        offsets, rows = list_parts(packed[name])
+    def _unpacked(self, name: str, lists: pa.Array, held: Ints) -> pa.Array:
+        feature, (offsets, rows) = self._schema.features[name], list_parts(lists)
         lengths = np.diff(offsets)
-        if ((lengths != counts) & ((lengths > 0) | feature.is_required)).any():
-            raise DecodeError(f"a packed record's '{name}' does not have a value for each row")
-        if not lengths.all():  # Records from before the feature was added lack it.
-            given = (lengths > 0).repeat(counts)
-            rows = with_defaults(rows.take(number_array(given.cumsum() - 1, given)), feature)
-        columns.append(rows)
-    return pa.RecordBatch.from_arrays(columns, schema=schema.arrow_schema())
+        if ((lengths != held) & ((lengths > 0) | feature.is_required)).any():
+            raise DecodeError.unfit(name)
+        if lengths.all():
+            return rows
+        given = (lengths > 0).repeat(held)  # Records from before the feature was added lack it.
+        return with_defaults(rows.take(number_array(given.cumsum() - 1, given)), feature)
 
 
 def read_column(
@@ -80,20 +82,3 @@ def read_column(
         values, several = only_values(values)
         unfit |= several
     return values, unfit
-
-
-def with_defaults(values: pa.Array, feature: Feature) -> pa.Array:
-    """Put the default, or an empty list, in the place of each missing value."""
-    if not values.null_count or feature.is_required:
-        return values
-    default = feature.default_array
-    if default is None:
-        return list_array(*list_parts(values))
-    if default.dtype.kind == "O":
-        filler = pa.array(default.ravel(), pa.large_string())
-    else:
-        filler = number_array(default.ravel())
-    for size in reversed(default.shape):
-        filler = list_array(np.arange(len(filler) // size + 1) * size, filler)
-    choices = np.where(is_present(values), np.arange(len(values)), len(values))
-    return pa.concat_arrays([values, filler.cast(values.type)]).take(number_array(choices))

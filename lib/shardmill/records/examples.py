@@ -17,13 +17,25 @@ from shardmill.records.arrays import (
     numbers_of,
     offsets_of,
 )
-from shardmill.records.jit import Flags, Ints
+from shardmill.records.jit import Flags, Grid, Ints
 from shardmill.records.names import name_table
 from shardmill.records.wire import KIND_TAGS
 from shardmill.schema.slots import Kind, lengths_key
 
 _BYTES, _FLOAT, _INT = KIND_TAGS["bytes"], KIND_TAGS["float"], KIND_TAGS["int64"]
 _MOST_OTHER_KEYS = 1 << 14
+
+
+class DecodeError(ValueError):
+    """Records do not hold what their schema says. The caller knows which file they are from."""
+
+    @classmethod
+    def unfit(cls, name: str) -> "DecodeError":
+        return cls(f"a record's '{name}' is not what the schema says")
+
+    @classmethod
+    def not_text(cls, name: str) -> "DecodeError":
+        return cls(f"a record's '{name}' is not UTF-8 text")
 
 
 class _Flat(NamedTuple):
@@ -40,9 +52,11 @@ class Examples:
     """A batch of records, with the places of the wanted keys found in each."""
 
     def __init__(self, records: Spans, keys: Iterable[str]) -> None:
-        self._data = records.data
+        self.data = records.data
         self._index = {key: index for index, key in enumerate(dict.fromkeys(keys))}
-        shape = (2 * len(self._index) + 2, records.size)  # The last pair stands for any other key.
+        self._rows = len(self._index) + 1  # The last stands for any other key.
+        # With a width of a power of two, all rows would compete for the same places in the cache.
+        shape = (2 * self._rows, records.size | 8)
         self._starts, self._ends = (empty(shape[0] * shape[1]).reshape(shape) for _ in range(2))
         self._starts[:] = self._ends[:] = scan.ABSENT
         self.damaged = np.zeros(records.size, bool)
@@ -54,16 +68,25 @@ class Examples:
         )
         self._others = Spans(records.data, others[0, :count], others[1, :count])
 
+    @property
+    def features(self) -> tuple[Grid, Grid]:
+        """Where each key's Feature starts and ends in each record. Spare columns may follow."""
+        return self._starts[: self._rows], self._ends[: self._rows]
+
+    def check(self) -> None:
+        if self.damaged.any():
+            raise DecodeError("a record is not a valid Example")
+
     def other_keys(self) -> list[str]:
         """Some of the keys that were not asked for; none only if there are none."""
         keys = self._others.gather().to_arrow().unique().to_pylist()
         return [key.decode(errors="replace") for key in keys]
 
     def has(self, key: str) -> bool:
-        return self.is_stepped(key) or bool((self._starts[2 * self._index[key]] >= 0).any())
+        return self.is_stepped(key) or bool((self._starts[self._index[key]] >= 0).any())
 
     def is_stepped(self, key: str) -> bool:
-        return bool((self._starts[2 * self._index[key] + 1] >= 0).any())
+        return bool((self._starts[self._rows + self._index[key]] >= 0).any())
 
     def read(self, key: str, inner: tuple[int | None, ...], kind: Kind) -> tuple[pa.Array, Flags]:
         """A key's values as lists with the `inner` dimensions, and the records that do not fit.
@@ -95,9 +118,9 @@ class Examples:
             unfit |= lengths.unfit
             sizes = numbers_of(lengths.values)
             # A size out of range is replaced by one that cannot add up, and cannot overflow.
-            in_range = (sizes >= 0) & (sizes <= len(self._data)) & (sizes.dtype == np.int64)
+            in_range = (sizes >= 0) & (sizes <= len(self.data)) & (sizes.dtype == np.int64)
             levels.append(
-                offsets_of(np.where(in_range, sizes, len(self._data) + 1).astype(np.int64))
+                offsets_of(np.where(in_range, sizes, len(self.data) + 1).astype(np.int64))
             )
             wrong |= np.diff(levels[-1][offsets_of(lengths.counts)]) != counts
             counts = lengths.counts
@@ -113,20 +136,21 @@ class Examples:
         return list_array(offsets_of(counts), items, present), unfit
 
     def _flat(self, key: str, kind: Kind, stepped: bool, skipped: Flags) -> _Flat:
-        place = 2 * self._index.get(key, -1)
-        starts = self._starts[place + stepped]
-        ends = np.where(skipped, starts, self._ends[place + stepped])
+        index, records = self._index.get(key, self._rows - 1), slice(len(skipped))
+        place, other = ((index + self._rows * part, records) for part in (stepped, not stepped))
+        starts = self._starts[place]
+        ends = np.where(skipped, starts, self._ends[place])
         present = (starts >= 0) & ~skipped
-        unfit = (self._starts[place + (not stepped)] >= 0) & (starts < 0) & ~skipped
+        unfit = (self._starts[other] >= 0) & (starts < 0) & ~skipped
         room, steps = int((ends - starts).sum()) + 1, None
         if stepped:
             steps, bounds = empty(len(starts) + 1), (empty(room // 2), empty(room // 2))
-            scan.split_steps(self._data, starts, ends, steps, *bounds, self.damaged)
+            scan.split_steps(self.data, starts, ends, steps, *bounds, self.damaged)
             starts, ends = (bound[: steps[-1]] for bound in bounds)
 
         kinds, offsets = empty(len(starts)), empty(len(starts) + 1)
         first, second = empty(room), empty(room // 2)
-        scan.read_features(self._data, starts, ends, kinds, offsets, first, second)
+        scan.read_features(self.data, starts, ends, kinds, offsets, first, second)
         counts = np.diff(offsets)
         values, other_kind = self._values(kinds, counts, first[: offsets[-1]], second, kind)
         if steps is None:
@@ -142,7 +166,7 @@ class Examples:
         found = {tag for tag in has if has[tag].any()} or {KIND_TAGS[kind]}
         nothing = np.zeros(len(kinds), bool)
         if found == {_BYTES}:
-            return Spans(self._data, words, ends[: len(words)]).gather().to_arrow(), nothing
+            return Spans(self.data, words, ends[: len(words)]).gather().to_arrow(), nothing
         if _BYTES in found:
             return number_array(words), has[_FLOAT] | has[_INT] if kind == "bytes" else has[_BYTES]
         if found == {_INT}:

@@ -1,8 +1,9 @@
 """The TFRecord container: a length and its CRC before each record, and the record's CRC after."""
 
+import io
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 
@@ -34,9 +35,13 @@ def add_to_checksum(checksum: int, framed: Spans) -> int:
 
 def read_records(stream: BinaryIO, read_bytes: int = READ_BYTES) -> Iterator[Spans]:
     """The records of a stream, a few megabytes at a time, with every CRC checked."""
-    rest, wanted, count = b"", read_bytes, 0
-    while more := stream.read(wanted):
-        data = np.frombuffer(rest + more, np.uint8)
+    rest, wanted, count = np.empty(0, np.uint8), read_bytes, 0
+    while True:
+        data = empty(len(rest) + wanted, np.uint8)
+        data[: len(rest)] = rest
+        if not (more := cast(io.RawIOBase, stream).readinto(data[len(rest) :].data)):
+            break
+        data = data[: len(rest) + more]
         starts, ends = (empty(len(data) // (HEADER + FOOTER)) for _ in range(2))
         found, used, next_size = _scan(data, starts, ends)
         if found:
@@ -46,8 +51,8 @@ def read_records(stream: BinaryIO, read_bytes: int = READ_BYTES) -> Iterator[Spa
             raise FramingError(
                 f"record {count + 1} is damaged or no TFRecord, or the name lacks a .gz"
             )
-        rest, wanted = data[used:].tobytes(), max(read_bytes, next_size)
-    if rest:
+        rest, wanted = data[used:], max(read_bytes, next_size)
+    if len(rest):
         raise FramingError(f"it is cut short in record {count + 1}")
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardmill.records.arrays import Spans, list_array, number_array, single_chunk
 from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells
-from shardmill.records.decode import decode
+from shardmill.records.decode import Decoder
 from shardmill.schema.schema import ROW_COUNT, Schema
 
 
@@ -19,9 +19,9 @@ def records_of(schema: Schema, cells: Iterable[Spans]) -> Iterator[tuple[Spans, 
     if size == 1:
         yield from ((records, records.size) for records in chunks)
         return
-    waiting = plain.arrow_schema().empty_table()
+    waiting, decode = plain.arrow_schema().empty_table(), Decoder(plain)
     for records in chunks:
-        waiting = pa.concat_tables([waiting, pa.table(decode(plain, records))])
+        waiting = pa.concat_tables([waiting, pa.table(decode(records))])
         ready = len(waiting) // size * size
         yield from _packed(schema, waiting.slice(0, ready))
         waiting = waiting.slice(ready)

@@ -14,7 +14,7 @@ from shardmill.records.wire import (
 )
 
 ABSENT, NO_KIND, DAMAGED = -1, 0, -1
-_ONE_INT, _ONE_FLOAT = 8 | VARINT, 8 | FIXED32  # Numbers may also come unpacked.
+ONE_INT, ONE_FLOAT = 8 | VARINT, 8 | FIXED32  # Numbers may also come unpacked.
 
 
 @helper
@@ -45,9 +45,10 @@ def locate_features(
     damaged: OutFlags,
     other_keys: OutGrid,
 ) -> int:
-    """Find name i's Feature (row 2i of the grids) or FeatureList (row 2i + 1) in each record.
+    """Find name i's Feature or FeatureList in each record.
 
-    Returns how many bounds of other keys it put in `other_keys`.
+    Its bounds go to row i of the grids' first or second half. Returns how many bounds of
+    other keys it put in `other_keys`.
     """
     others = 0
     for record in range(len(starts)):
@@ -63,7 +64,7 @@ def locate_features(
                     continue
                 name = find_name(names, name_offsets, table, guess, data, key, key_end)
                 if name >= 0:
-                    guess, place = name + 1, 2 * name + (section == SECOND)
+                    guess, place = name + 1, name + len(value_starts) // 2 * (section == SECOND)
                     value_starts[place, record], value_ends[place, record] = value, value_end
                 elif others < other_keys.shape[1]:
                     other_keys[0, others], other_keys[1, others] = key, key_end
@@ -104,7 +105,7 @@ def _read_list(
         if kind == FIRST and tag == FIRST:
             values[count], value_ends[count] = start, at
             count += 1
-        elif kind == SECOND and tag in (FIRST, _ONE_FLOAT):
+        elif kind == SECOND and tag in (FIRST, ONE_FLOAT):
             if (at - start) % 4:
                 return DAMAGED
             for first in range(start, at, 4):
@@ -112,7 +113,7 @@ def _read_list(
                 for byte in range(4):
                     values[count] |= byte_at(data, first + byte) << (8 * byte)
                 count += 1
-        elif kind == THIRD and tag in (FIRST, _ONE_INT):
+        elif kind == THIRD and tag in (FIRST, ONE_INT):
             while start < at:
                 values[count], start = read_varint(data, start, at)
                 if start < 0:

@@ -65,6 +65,10 @@ def read_size(data: Bytes, at: int) -> tuple[int, int]:
 @helper
 def read_field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """The next field's tag and the bounds of its content. The tag is -1 for a damaged field."""
+    if at + 2 <= end:  # Most fields are delimited, with one byte for the tag and one for the size.
+        tag, size = byte_at(data, at), byte_at(data, at + 1)
+        if tag & 0x87 == DELIMITED and tag >= 8 and size < min(0x80, end - at - 1):
+            return tag, at + 2, at + 2 + size
     tag, start = read_varint(data, at, end)
     if start < 0 or tag < 8:
         return -1, end, end

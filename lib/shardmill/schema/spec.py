@@ -3,7 +3,6 @@
 import importlib
 import inspect
 import math
-from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -34,11 +33,8 @@ def build_spec(schema: Schema) -> tuple[dict[str, Any], dict[str, Any]]:
     return context, sequence
 
 
-def build_parser(schema: Schema, in_every_day: Container[str] = ()) -> Any:
-    """A function from a batch of serialized records to a dict of tensors.
-
-    Packed records parse faster for the features that are known to be `in_every_day`.
-    """
+def build_parser(schema: Schema) -> Any:
+    """A function from a batch of serialized records to a dict of tensors."""
     tf = _tensorflow()
     context, sequence, tensors = _build(tf, _describe(schema.as_stored))
     parse = partial(parse_records, tf, context=context, sequence=sequence, tensors=tensors)
@@ -47,7 +43,7 @@ def build_parser(schema: Schema, in_every_day: Container[str] = ()) -> Any:
 
     def parse_packed(records: Any) -> Any:
         parsed = parse(records)
-        return unpack_rows(tf, parsed, parsed[ROW_COUNT], _packed(schema, in_every_day))
+        return unpack_rows(tf, parsed, parsed[ROW_COUNT], _packed(schema))
 
     return parse_packed
 
@@ -78,13 +74,13 @@ def _render_table(table: dict[str, Any]) -> str:
     return f"{{\n{lines}}}" if table else "{}"
 
 
-def _packed(schema: Schema, in_every_day: Container[str] = ()) -> dict[str, Any]:
+def _packed(schema: Schema) -> dict[str, Any]:
     """Each feature's shape and default, and whether some records may lack it."""
     return {
         name: (
             list(feature.shape),
             None if default is None else default.tolist(),
-            not (feature.is_required or name in in_every_day),
+            not feature.is_required,
         )
         for name, feature in schema.features.items()
         for default in [feature.default_array]

@@ -1,23 +1,19 @@
 """The batches of a selection, for any framework."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.dataset.selection import Selection
-from shardmill.errors import DatasetError, PipelineError, require
-from shardmill.records.decode import DecodeError, decode
+from shardmill.errors import PipelineError, require
 from shardmill.training.arrays import to_numpy
+from shardmill.training.decoding import Decoding
 from shardmill.training.options import Options
 from shardmill.training.plan import Group, Plan
 from shardmill.training.roles import Roles
-
-_DECODERS = 2
 
 
 class Batches:
@@ -27,8 +23,8 @@ class Batches:
     """
 
     def __init__(self, selection: Selection, options: Options) -> None:
-        self._roles, self._root = Roles(selection.schema, options), selection.store.root
-        self._selection, self._plan = selection, Plan(selection, options)
+        self._roles, self._plan = Roles(selection.schema, options), Plan(selection, options)
+        self._decoding = Decoding(self._roles.schema, selection.store.root)
 
     def __len__(self) -> int:
         if self._plan.length is None:
@@ -57,9 +53,7 @@ class Batches:
         require("tensorflow", "tensorflow")
         from shardmill.training.tf_data import to_tf
 
-        numbers = {manifest.definition for manifest in self._selection.manifests}
-        stored = [set(self._selection.store.definition(n).stored.features) for n in numbers]
-        return to_tf(self._plan, self._roles, in_every_day=set.intersection(*stored))
+        return to_tf(self._plan, self._roles, self._decoding)
 
     def to_torch(self) -> Any:
         """An IterableDataset, for a DataLoader with `batch_size=None` and any `num_workers`."""
@@ -78,22 +72,6 @@ class Batches:
         return self._roles.arrange(columns, np.where)
 
     def _decoded(self, groups: Iterator[Group]) -> Iterator[pa.RecordBatch]:
-        ahead: deque[Future[list[pa.RecordBatch]]] = deque()
-        with ThreadPoolExecutor(_DECODERS, "shardmill-decode") as pool:
-            for group in groups:
-                ahead.append(pool.submit(self._decode, group))
-                if len(ahead) > _DECODERS:
-                    yield from ahead.popleft().result()
-            while ahead:
-                yield from ahead.popleft().result()
-
-    def _decode(self, group: Group) -> list[pa.RecordBatch]:
-        try:
-            rows = decode(self._roles.schema, group.records.spans)
-        except DecodeError as error:
-            raise DatasetError(
-                f"cannot read {self._root}: {error}. `shardmill verify` names the shard."
-            ) from None
-        if len(rows) > group.bounds[-1]:
-            rows = rows.take(group.records.row_numbers())
-        return [rows[start:end] for start, end in pairwise(group.bounds)]
+        return chain.from_iterable(
+            self._decoding(groups, lambda rows, bounds: [rows[a:b] for a, b in pairwise(bounds)])
+        )

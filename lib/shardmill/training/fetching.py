@@ -4,7 +4,7 @@ import io
 import shutil
 import uuid
 from collections.abc import Iterator
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from shardmill.dataset.reading import read_shard
 from shardmill.dataset.selection import Shard
@@ -28,7 +28,9 @@ class Fetcher:
                 self._in_memory[shard] = shard.place.read()
             return io.BytesIO(self._in_memory[shard])
         place = _copied(shard, self._folder) if self._folder else shard.place
-        return cast(BinaryIO, _Ranges(place, read_bytes))
+        if shard.compression != "none":  # Decompressors read a little at a time.
+            return io.BufferedReader(_Ranges(place), read_bytes)
+        return cast(BinaryIO, _Ranges(place))
 
 
 def _copied(shard: Shard, folder: Place) -> Place:
@@ -48,23 +50,24 @@ def _copied(shard: Shard, folder: Place) -> Place:
     return copy
 
 
-class _Ranges(io.BufferedIOBase):
-    """Fetches by a request for each buffer, so any number of these can be open at once."""
+class _Ranges(io.RawIOBase):
+    """Makes a request for each read, so any number of these can be open at once."""
 
-    def __init__(self, place: Place, buffer_size: int) -> None:
-        self._fs, self._path, self._buffer_size = place.fs, str(place), buffer_size
-        self._fetched, self._size = 0, self._fs.size(self._path)
-        self._buffer = io.BytesIO()
+    def __init__(self, place: Place) -> None:
+        self._place, self._fs = place, place.fs
+        self._at, self._size = 0, self._fs.size(str(place))
 
     def readable(self) -> bool:
         return True
 
-    def read(self, size: int | None = -1) -> bytes:
-        wanted = self._size if size is None or size < 0 else size
-        content = self._buffer.read(wanted)
-        if (missing := wanted - len(content)) and self._fetched < self._size:
-            end = min(self._fetched + max(missing, self._buffer_size), self._size)
-            self._buffer = io.BytesIO(self._fs.cat_file(self._path, start=self._fetched, end=end))
-            self._fetched = end
-            content += self._buffer.read(missing)
-        return content
+    def readinto(self, room: Any) -> int:
+        start, end = self._at, min(self._at + len(room), self._size)
+        if self._place.is_local:  # A copy less, and no new memory to fault in.
+            with self._fs.open(self._place.path, "rb") as file:
+                file.seek(start)
+                self._at += file.readinto(room)
+        elif start < end:
+            fetched = self._fs.cat_file(str(self._place), start=start, end=end)
+            room[: len(fetched)] = fetched
+            self._at += len(fetched)
+        return self._at - start

@@ -13,7 +13,8 @@ from shardmill.dataset.reading import read_shard
 from shardmill.dataset.selection import Selection, Shard
 from shardmill.errors import PipelineError
 from shardmill.records.arrays import offsets_of
-from shardmill.records.decode import DecodeError, decode
+from shardmill.records.decode import Decoder
+from shardmill.records.examples import DecodeError
 from shardmill.records.framing import FOOTER, HEADER, FramingError, read_records
 from shardmill.records.jit import Ints
 
@@ -22,7 +23,7 @@ class RowIndex:
     """The first visit to a shard reads and checks it, and keeps where each record starts."""
 
     def __init__(self, selection: Selection) -> None:
-        self._schema, self._shards = selection.schema, selection.shards
+        self._decode, self._shards = Decoder(selection.schema), selection.shards
         self._firsts = offsets_of(np.array([shard.rows for shard in self._shards], np.int64))
         self._offsets: dict[Shard, Ints] = {}
 
@@ -53,7 +54,7 @@ class RowIndex:
             if len(framed) != sum(ends) - sum(starts):
                 raise FramingError("it is cut short")
             [records] = read_records(io.BytesIO(framed), len(framed))
-            return decode(self._schema, records).take(which * packing + rows % packing)
+            return self._decode(records).take(which * packing + rows % packing)
         except FileNotFoundError:
             raise shard.damaged("it is missing") from None
         except (FramingError, DecodeError) as error:

@@ -1,12 +1,11 @@
-"""Serialized records on their way to a parser, and which of their rows are wanted."""
+"""Serialized records on their way to the decoder, and which of their rows are wanted."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.records.arrays import Spans, offsets_of
-from shardmill.records.framing import FOOTER, HEADER
+from shardmill.records.arrays import Spans, gathered, offsets_of
 from shardmill.records.jit import Ints
 
 
@@ -20,16 +19,10 @@ class Records(NamedTuple):
 
     @classmethod
     def join(cls, pieces: Sequence["Records"]) -> "Records":
-        """The records in one buffer of their own, whose `base` is a bytes object."""
-        spans = [_trimmed(piece.spans) for piece in pieces]
-        places = offsets_of(np.array([len(piece.data) for piece in spans]))
-        shifts = np.repeat(places[:-1], [piece.size for piece in spans])
-        joined = Spans(
-            np.frombuffer(b"".join(piece.data.data for piece in spans), np.uint8),
-            np.concatenate([piece.starts for piece in spans]) + shifts,
-            np.concatenate([piece.ends for piece in spans]) + shifts,
-        )
-        return cls(joined, *map(np.concatenate, zip(*(p[1:] for p in pieces), strict=True)))
+        if len(pieces) == 1:
+            return pieces[0]
+        spans, *counts = zip(*pieces, strict=True)
+        return cls(gathered(spans).spans(), *map(np.concatenate, counts))
 
     @property
     def size(self) -> int:
@@ -53,11 +46,3 @@ class Records(NamedTuple):
         """Where the wanted rows are among all the rows that the records hold."""
         skipped = offsets_of(self.held)[:-1] + self.first - offsets_of(self.wanted)[:-1]
         return np.asarray(np.arange(self.rows) + np.repeat(skipped, self.wanted))
-
-
-def _trimmed(spans: Spans) -> Spans:
-    """Without the bytes of other records. Only records that lie scattered are copied."""
-    low, high = spans.starts.min(), spans.ends.max()
-    if high - low > (spans.ends - spans.starts + HEADER + FOOTER).sum():
-        return spans.gather().spans()
-    return Spans(spans.data[low:high], spans.starts - low, spans.ends - low)

@@ -9,7 +9,7 @@ from shardmill.errors import PipelineError
 from shardmill.ingest.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
 from shardmill.ingest.sources.faults import Faults, Report
 from shardmill.records.arrays import number_array
-from shardmill.records.decode import with_defaults
+from shardmill.records.defaults import with_defaults
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.records.arrays import is_present, number_array, numbers_of
-from shardmill.records.decode import with_defaults
+from shardmill.records.defaults import with_defaults
 from shardmill.records.hashing import as_fraction
 from shardmill.records.jit import Flags, Ints
 from shardmill.schema.pipeline import Pipeline
