@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from shardmill.ingest.rows import CELLS, KEY, SPLIT
+from shardmill.ingest.rows import PLAIN_ROWS
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import portable_type
 
@@ -27,7 +27,7 @@ def history_columns(pipeline: Pipeline, name: str) -> tuple[str, str]:
 
 
 def row_schema(pipeline: Pipeline) -> pa.Schema:
-    columns = {KEY: pa.int64(), SPLIT: pa.int64(), CELLS: pa.binary()}
+    columns = {field.name: field.type for field in PLAIN_ROWS}
     if pipeline.sample:
         columns[NEGATIVE] = pa.bool_()
     if pipeline.step_columns:

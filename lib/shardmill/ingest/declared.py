@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.ingest.conform.conformer import Conformer
 from shardmill.ingest.conform.sql import as_sql_type
 from shardmill.ingest.ledger import Clerk
 from shardmill.ingest.parcels import Parcel
-from shardmill.ingest.rows import CELLS, KEY, SPLIT, Rows
+from shardmill.ingest.rows import Rows
+from shardmill.records.arrays import Strings
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import portable_type
 
 _READING = {"format", "missing", "separator", "nulls", "fill"}
+_SLICE_BYTES = 32 << 10  # Spark counts its batches in rows, so these must stay small.
 
 
 def declared_columns(pipeline: Pipeline) -> dict[str, Column]:
@@ -40,6 +43,8 @@ def _as_read(feature: Feature) -> Column:
 
 
 class DeclaredIntake:
+    """Gives whole Arrow batches, cut into slices, because Spark holds those faster than rows."""
+
     def __init__(self, pipeline: Pipeline, columns: Mapping[str, Column]) -> None:
         self._conformer = Conformer(pipeline, columns)
         self._columns = dict(columns)
@@ -49,16 +54,35 @@ class DeclaredIntake:
             self.names[name]: as_sql_type(pa.nulls(0, portable_type(column)), column).type
             for name, column in columns.items()
         }
-        self.schema = pa.schema({KEY: pa.int64(), SPLIT: pa.int64(), CELLS: pa.binary(), **typed})
+        self.schema = pa.schema(typed)
 
     def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
         clerk = Clerk(self._conformer)
         for parcel in parcels:
-            if count := len(parcel.batch):
+            if len(parcel.batch):
                 typed = {
                     self.names[name]: as_sql_type(values, self._columns[name])
                     for name, values in self._conformer(parcel.batch).items()
                 }
-                yield Rows.without_cells(count, typed).where(parcel.batch.faults.kept)
+                batch, kept = pa.record_batch(typed).cast(self.schema), parcel.batch.faults.kept
+                yield _sliced(batch if kept.all() else batch.filter(kept))
             yield from clerk.note(parcel)
         yield clerk.tally()
+
+
+def _sliced(batch: pa.RecordBatch) -> Rows:
+    """Each slice's key says how many more follow."""
+    data = np.frombuffer(batch.serialize(), np.uint8)
+    slices = Strings(data, np.append(np.arange(0, len(data), _SLICE_BYTES), len(data))).spans()
+    return Rows(np.arange(slices.size)[::-1], np.zeros(slices.size, np.int64), slices)
+
+
+def joined_again(parts: Iterable[Rows], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """The batches that `DeclaredIntake` sliced."""
+    slices = []
+    for rows in parts:
+        for index, more in enumerate(rows.keys.tolist()):
+            slices.append(rows.cells.bytes_at(index))
+            if not more:
+                yield pa.ipc.read_record_batch(pa.py_buffer(b"".join(slices)), schema)
+                slices = []

@@ -10,6 +10,7 @@ from shardmill.records.arrays import Spans, Strings, number_array, numbers_of
 from shardmill.records.jit import Flags, Ints
 
 KEY, SPLIT, CELLS = "_key", "_split", "_cells"
+PLAIN_ROWS = pa.schema({KEY: pa.int64(), SPLIT: pa.int64(), CELLS: pa.binary()})
 LEDGER = -1
 """The split of rows that hold an entry for the ledger in place of cells."""
 

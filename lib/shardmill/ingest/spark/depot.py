@@ -1,6 +1,7 @@
 """When all tasks run on one machine, blocks wait in files and Spark moves only their tickets."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from shardmill.records.arrays import Strings, empty, offsets_of
 from shardmill.records.jit import Grid, Ints
 
 SWITCH = "spark.shardmill.localShuffle"
+HOLDING = -1
+"""The shelf for blocks that have yet to be shuffled. Each writing task has one of its own."""
 _FETCH_BYTES = 8 << 20
 _SHELF, _PROCESS, _START, _END = _TICKET = range(4)
 
@@ -39,32 +42,34 @@ class Depot:
         tickets = np.column_stack([shelves, process, offsets[:-1], offsets[1:]])
         for run in _runs(np.diff(shelves)):
             start, end = offsets[run.start], offsets[run.stop]
-            with self._file(tickets[run.start]).open("ab") as file:
+            (path := self._file(tickets[run.start])).parent.mkdir(exist_ok=True)
+            with path.open("ab") as file:
                 tickets[run, _START:] += file.tell() - start
                 file.write(data[start:end].data)
         bounds = np.arange(len(batch) + 1) * tickets[0].nbytes
         return _with_blocks(batch, Strings(tickets.ravel().view(np.uint8), bounds))
 
     def fetch(self, batches: Iterable[pa.RecordBatch], *, clear: bool) -> Iterator[pa.RecordBatch]:
-        """`clear` says that no other task needs these shelves, so their room can be given back."""
+        """`clear` says that no task needs these shelves or HOLDING now, which frees their room."""
         if self.folder is None:
             yield from batches
             return
-        files: set[Path] = set()
+        shelves = {HOLDING}
         for batch in filter(len, batches):
             data, offsets = Strings.of(batch["block"])
             tickets = data[offsets[0] : offsets[-1]].view(np.int64).reshape(-1, len(_TICKET))
+            shelves.update(tickets[:, _SHELF].tolist())
             places = offsets_of(tickets[:, _END] - tickets[:, _START])[:-1]
             for run in _runs(np.diff(places // _FETCH_BYTES)):
-                yield _with_blocks(batch[run], self._read(tickets[run], files))
-        for file in files if clear and not self.retries_tasks else ():
-            file.unlink()
+                yield _with_blocks(batch[run], self._read(tickets[run]))
+        for shelf in shelves if clear and not self.retries_tasks else ():
+            shutil.rmtree(f"{self.folder}/{shelf}", ignore_errors=True)
 
-    def _read(self, tickets: Grid, files: set[Path]) -> Strings:
+    def _read(self, tickets: Grid) -> Strings:
         offsets = offsets_of(tickets[:, _END] - tickets[:, _START])
         data = empty(offsets[-1], np.uint8)
         for in_file in _runs(np.count_nonzero(np.diff(tickets[:, :_START], axis=0), axis=1)):
-            files.add(path := self._file(tickets[in_file.start]))
+            path = self._file(tickets[in_file.start])
             with path.open("rb") as file:
                 for block in range(in_file.start, in_file.stop):
                     room = data[offsets[block] : offsets[block + 1]].data
@@ -73,7 +78,7 @@ class Depot:
         return Strings(data, offsets)
 
     def _file(self, ticket: Ints) -> Path:
-        return Path(f"{self.folder}/{ticket[_SHELF]}-{ticket[_PROCESS]}")
+        return Path(f"{self.folder}/{ticket[_SHELF]}/{ticket[_PROCESS]}")
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from shardmill.ingest.intake import Intake
 from shardmill.ingest.layout import sizes_of
 from shardmill.ingest.rows import LEDGER, Rows
 from shardmill.ingest.spark.books import Books
-from shardmill.ingest.spark.depot import Depot
+from shardmill.ingest.spark.depot import HOLDING, Depot
 from shardmill.ingest.spark.feeds import Batches, Feed, Feeds, as_rows, batching_of
 from shardmill.ingest.spark.shuffling import Supply
 from shardmill.ingest.spark.supervision import settings
@@ -31,7 +31,6 @@ from shardmill.records.hashing import scrambled
 # From its high bits down, a bucket's number holds the split, NEGATIVE, and a byte of the key.
 _SPLIT_BIT, _NEGATIVE_BIT = 9, 8
 _TASK_BYTES = 64 << 20
-_SHELF = -1  # The others are the writing tasks'.
 _BLOCKS = "bucket int, rows long, block binary, bytes long"
 
 
@@ -43,7 +42,8 @@ def numbered(feeds: Feeds, inputs: list[Feed], books: Books) -> Supply:
         totals = _totals(held)
     job.raise_refusal()
     for entries in books.entries(feeds.spark):
-        held = held.union(entries.mapInArrow(lambda part: map(pack, as_rows(part)), _BLOCKS))
+        few = entries.repartition(1)  # Starting Python for each partition would take longer.
+        held = held.union(few.mapInArrow(lambda part: map(pack, as_rows(part)), _BLOCKS))
     tasks = math.ceil(sum(total[-1] for total in totals) / _TASK_BYTES)
     return Supply(
         held.repartition(min(max(tasks, 1), 1 << _NEGATIVE_BIT), "bucket"),
@@ -57,7 +57,7 @@ def _pack(depot: Depot, rows: Rows) -> pa.RecordBatch:
     buckets = rows.splits << _SPLIT_BIT | negative << _NEGATIVE_BIT | rows.keys >> 56 & 0xFF
     blocks = to_blocks(rows, buckets)
     sizes = pc.binary_length(blocks["block"]).cast(pa.int64())
-    return depot.stow(blocks, np.full(len(blocks), _SHELF)).append_column("bytes", sizes)
+    return depot.stow(blocks, np.full(len(blocks), HOLDING)).append_column("bytes", sizes)
 
 
 def _totals(held: DataFrame) -> list[tuple[int, bool, int, int]]:

@@ -4,17 +4,19 @@ from collections.abc import Mapping
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from shardmill.dataset.manifest import Accounts
 from shardmill.dataset.store import Day
 from shardmill.errors import PipelineError
-from shardmill.ingest.declared import DeclaredIntake, declared_columns
+from shardmill.ingest.declared import DeclaredIntake, declared_columns, joined_again
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.ledger import Tally
+from shardmill.ingest.rows import PLAIN_ROWS
 from shardmill.ingest.sources.batch import Request
 from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.spark.books import Books
-from shardmill.ingest.spark.feeds import Feeds
+from shardmill.ingest.spark.feeds import Feeds, as_rows
 from shardmill.ingest.spark.tables import read_table
 from shardmill.ingest.steps.transform import Context, transform
 from shardmill.schema.feature import Column
@@ -63,9 +65,8 @@ def _read_declared(
     files: list[InputFile],
 ) -> tuple[DataFrame, Tally]:
     intake = DeclaredIntake(feeds.job.pipeline.model_copy(update={"source": source}), columns)
-    taken = feeds.rows(
-        feeds.of_files(source, files, intake.requests), lambda: intake, intake.schema
-    )
-    rows, tally = books.separate(taken), books.latest_tally()
+    taken = feeds.rows(feeds.of_files(source, files, intake.requests), lambda: intake, PLAIN_ROWS)
+    slices, tally, schema = books.separate(taken), books.latest_tally(), intake.schema
     feeds.job.raise_refusal()
+    rows = slices.mapInArrow(lambda s: joined_again(as_rows(s), schema), from_arrow_schema(schema))
     return rows.select(*(F.col(safe).alias(name) for name, safe in intake.names.items())), tally
