@@ -3,6 +3,7 @@
 import argparse
 import importlib
 
+import commands
 import scale
 import writing
 from timing import race, show
@@ -11,7 +12,8 @@ from workbench import Workbench, clear_output, output_megabytes
 WRITING = {case.__name__: case for case in [*writing.HEADLINES, *writing.OTHERS]}
 SUITES = {
     "scale": scale.main,
-    "reading": lambda bench: importlib.import_module("reading").main(bench.rows // 3),
+    "commands": commands.main,
+    "reading": lambda bench: importlib.import_module("reading").main(bench.rows),
     "statistics": lambda bench: importlib.import_module("statistics_cost").main(bench.rows),
     "opening": lambda _: importlib.import_module("opening").main(),
 }

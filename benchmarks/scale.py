@@ -32,12 +32,15 @@ def main(bench: Workbench) -> None:
     jobs = [(once, 1, "auto"), (once, 1, "auto"), (once, 1, 1), (once, 1, 10_000)]
     for folder, times, shards in [*jobs, (tenfold, 10, "auto"), (tenfold, 10, 2)]:
         clear_output()
+        os.sync()
         peak_worker_megabytes()
         start = time.perf_counter()
         bench.ours(str(folder), output={"shards": shards})()
         seconds, peak = time.perf_counter() - start, peak_worker_megabytes()
+        os.sync()  # A small job ends while its shards are still in memory; a large one cannot.
+        times_taken = f"{seconds:.1f} s, {time.perf_counter() - start:.1f} s until on disk"
         print(
-            f"scale: {times * bench.rows:,} rows, shards {shards}: {seconds:.1f} s, {peak:.0f} MB",
+            f"scale: {times * bench.rows:,} rows, shards {shards}: {times_taken}, {peak:.0f} MB",
             flush=True,
         )
     clear_output()

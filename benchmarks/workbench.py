@@ -12,7 +12,9 @@ from pyspark.sql import functions as F
 
 import clicks
 import shardmill
+from shardmill.ingest.spark.depot import SWITCH
 from shardmill.ingest.spark.session import start_spark
+from shardmill.ingest.spark.supervision import settings
 
 FOLDER = Path("build/bench").absolute()
 OUT = FOLDER / "out"
@@ -67,6 +69,15 @@ class Workbench:
         shuffled = keyed.repartition(PARTITIONS, "_order").sortWithinPartitions("_order")
         writer = shuffled.drop("_order").write.format("tfrecord").options(**options)
         return lambda: writer.save(str(OUT))
+
+    def as_on_a_cluster(self, runner: Runner) -> Runner:
+        """With the blocks themselves in Spark's shuffle."""
+
+        def run() -> None:
+            with settings(self.spark, {SWITCH: "false"}):
+                runner()
+
+        return run
 
     def ours(self, source: object, features: dict = clicks.FEATURES, **keys: object) -> Runner:
         output = {"path": OUT, "writer": "native"} | keys.pop("output", {})

@@ -30,7 +30,8 @@ def _native(bench: Workbench, folder: str, features: dict = clicks.FEATURES) -> 
 def _both_writers(bench: Workbench, extension: str, features: dict = clicks.FEATURES) -> Runners:
     folder = bench.click_files(extension)
     connector = bench.ours(folder, features, output=CONNECTOR)
-    return _native(bench, folder, features) | {"connector": connector}
+    runners = _native(bench, folder, features) | {"connector": connector}
+    return runners | {"native, as on a cluster": bench.as_on_a_cluster(runners["native"])}
 
 
 def parquet(bench: Workbench) -> Runners:
