@@ -4,6 +4,7 @@ import os
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+from pyspark.sql import Window
 from pyspark.sql import functions as F
 
 import clicks
@@ -33,15 +34,20 @@ def cases(bench: Workbench) -> dict[str, tuple[Runner, Runner]]:
         return bench.spark.read.format("tfrecord").load(data.files()[0]).schema
 
     words = rows.select(F.posexplode(F.array(*clicks.STRINGS))).groupBy("pos", "col").count()
+    order = Window.partitionBy("pos").orderBy(F.desc("count"), "col")
+    ranked, lines = (
+        words.withColumn("id", F.row_number().over(order)),
+        rows.select(F.to_json(F.struct("*"))),
+    )
     return {
-        "head": (lambda: rows.toJSON().take(10), ours("head")),
-        "head --all": (drained(rows.select(F.to_json(F.struct("*")))), ours("head", "--all")),
+        "head": (lambda: lines.take(10), ours("head")),
+        "head --all": (drained(lines), ours("head", "--all")),
         "files": (lambda: reader.load(data.files()).inputFiles(), ours("files")),
         "info": (rows.count, ours("info")),
         "spec": (inferred_schema, ours("spec")),
         "verify": (drained(rows), ours("verify")),
         "report": (lambda: rows.describe(*clicks.FLOATS).collect(), ours("report")),
-        "vocab": (words.toArrow, ours("vocab", *clicks.STRINGS)),
+        "vocab": (ranked.toArrow, ours("vocab", *clicks.STRINGS)),
         "to_spark": (drained(rows), drained(data.to_spark(bench.spark))),
     }
 

@@ -2,10 +2,12 @@
 
 Each job runs in this process, and the CPU time inside the functions that gather, merge, compare
 and store statistics is set against the whole job's. The difference of two whole jobs would drown
-in the file system's noise. Spark's own work is left out, so the share on Spark is smaller.
+in the file system's noise. The large job, which users would run on Spark, is also set against all
+the CPU time that it takes there.
 """
 
 import datetime as dt
+import os
 import pkgutil
 import tempfile
 import time
@@ -21,6 +23,7 @@ import clicks
 import shardmill
 from shardmill.ingest.building import build_day
 from shardmill.ingest.spark.session import LazySpark
+from workbench import Workbench
 
 SPLITS = {"by": "user_id", "shares": {"train": 0.9, "eval": 0.1}}
 ROUNDS = 3
@@ -77,20 +80,46 @@ def timed_build(pipeline: shardmill.Pipeline, day: int) -> tuple[float, float]:
         return time.process_time() - start, sum(spent)
 
 
-def measure(case: str, tables: Iterable[pa.Table], features: dict, earlier_days: int) -> None:
+def measure(
+    case: str, tables: Iterable[pa.Table], features: dict, earlier_days: int, on_spark: bool = False
+) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for number, table in enumerate(tables):
             clicks.save(table, folder / f"{number}.parquet")
+        output = {"path": folder / "out", "writer": "native"}
         pipeline = shardmill.Pipeline(
-            source=f"{folder}/*.parquet", features=features, splits=SPLITS, output=folder / "out"
+            source=f"{folder}/*.parquet", features=features, splits=SPLITS, output=output
         )
         times = []
         for day in range(earlier_days + ROUNDS):
             times.append(timed_build(pipeline, day))
-            for shard in folder.glob("out/runs/*/*/*/part-*"):
-                shard.unlink()
-    job, statistics = np.median(times[earlier_days:], axis=0)
+            remove_shards(folder)
+        job, statistics = np.median(times[earlier_days:], axis=0)
+        show_share(case, statistics, job)
+        if on_spark:
+            jobs = [cpu_seconds_on_spark(pipeline, folder) for _ in range(1 + ROUNDS)]
+            show_share(f"{case}, on Spark", statistics, np.median(jobs[1:]))
+
+
+def cpu_seconds_on_spark(pipeline: shardmill.Pipeline, folder: Path) -> float:
+    def busy() -> float:  # Of the whole machine, on Linux.
+        user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+        return (user + nice + system) / os.sysconf("SC_CLK_TCK")
+
+    spark, start = LazySpark(session=Workbench(0).spark), busy()
+    build_day(pipeline, dt.date(2026, 2, 1), spark)
+    seconds = busy() - start
+    remove_shards(folder)
+    return seconds
+
+
+def remove_shards(folder: Path) -> None:
+    for shard in folder.glob("out/runs/*/*/*/part-*"):
+        shard.unlink()
+
+
+def show_share(case: str, statistics: float, job: float) -> None:
     print(
         f"{case:24}statistics {statistics:6.2f} s of {job:6.2f} s{statistics / job:7.1%}",
         flush=True,
@@ -102,7 +131,7 @@ def main(rows: int) -> None:
     measure("1,000 columns", *wide(1000, 1000), earlier_days=7)
     measure("images and embeddings", *heavy(max(rows // 100, 1)), earlier_days=1)
     files = (clicks.events(rows // clicks.FILES, seed) for seed in range(clicks.FILES))
-    measure("clicks", files, clicks.FEATURES, earlier_days=1)
+    measure("clicks", files, clicks.FEATURES, earlier_days=1, on_spark=True)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from shardmill.cli import main
 from shardmill.dataset.run import now
 from shardmill.dataset.storage import Place
 from shardmill.dataset.store import Store
@@ -41,15 +42,19 @@ class Rebuild:
         pipeline = mill.pipeline_file(features, splits=splits, output=output, max_rejected=0.01)
         self.arguments = ["ingest", pipeline, "--date", DAY]
         mill.log("old.jsonl", [{"id": id_, "text": "old"} for id_ in range(100)])
-        self.start().finish()
+        self.run()
         self.old = contents(self.dataset)
         shutil.rmtree(mill.logs)
         # So many files make several tasks, and the bad lines give the ledger work.
         for file in range(130):
             rows = [{"id": 400 * file + n, "text": f"new {n:0100}"} for n in range(400)]
             mill.log(f"{file}.jsonl", "".join(json.dumps(row) + "\n" for row in rows) + "xxx\n")
-        self.start("--output", folder / "undisturbed").finish()
+        self.run("--output", folder / "undisturbed")
         self.new = contents(folder / "undisturbed")
+
+    def run(self, *arguments):
+        """In this process, which is quicker, for runs that nothing disturbs."""
+        assert main([str(word) for word in (*self.arguments, *arguments)]) == 0
 
     def start(self, *arguments, command=SHARDMILL, **options):
         log = self.folder / f"{next(self._logs)}.log"
@@ -66,7 +71,7 @@ class Rebuild:
         """Returns which day the fault left."""
         found = contents(self.dataset)
         assert found in (self.old, self.new)
-        self.start().finish()
+        self.run()
         assert contents(self.dataset) == self.new
         store = Store(self.dataset)
         for garbage in find_garbage(store, dt.timedelta(0), now() + dt.timedelta(hours=1)):

@@ -96,13 +96,14 @@ def _split_lists(data: Bytes, cells: OutGrid, rows: int, tally: Any, batch: OutG
     """Returns how many values' bounds it put in `batch`. The lists' lengths go to `cells[2]`."""
     form, width, stepped, count = tally.form, tally.width, tally.stepped, 0
     room = _MOST_TENSOR_VALUES - tally.examined if tally.is_tensor else batch.shape[1]
+    firsts, lasts = batch[0], batch[1]
     for row in range(rows):
         stop, end, steps, values = cells[0, row], cells[1, row], 0, 0
         while stop < end:
             at, stop = _read_step(data, stop, end, form) if stepped else (stop, end)
             while at < stop and count < room:
-                batch[0, count], at = _read_value(data, at, stop, form, width)
-                batch[1, count], count, values = at, count + 1, values + 1
+                firsts[np.uint64(count)], at = _read_value(data, at, stop, form, width)
+                lasts[np.uint64(count)], count, values = at, count + 1, values + 1
             steps, values = steps + 1, values + ((stop - at) // width if at < stop else 0)
         tally.values += values
         cells[2, row] = (steps if stepped else values) // tally.per_item
@@ -130,8 +131,9 @@ def _next_cells(data: Bytes, cursors: OutInts, starts: OutInts, ends: OutInts) -
     count = 0
     for row in range(len(cursors)):
         marker, start = read_size(data, cursors[row])
-        starts[count] = start
-        cursors[row] = ends[count] = start + marker - (marker > 0)
+        place = np.uint64(count)  # Numba tests any signed index for being negative.
+        starts[place] = start
+        cursors[row] = ends[place] = start + marker - (marker > 0)
         count += marker > 0
     return count
 

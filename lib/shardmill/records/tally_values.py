@@ -37,7 +37,8 @@ def add_numbers(tally: Any, words: Ints) -> None:
     low, high, least, most = tally.low, tally.high, tally.least, tally.most
     origin, is_float = tally.origin, tally.is_float
     total = squares = 0.0
-    for word in words:
+    for i in range(len(words)):
+        word = words[i]
         value = _float64(word) if is_float else float(word)
         if not math.isfinite(value):
             tally.nans += value != value
@@ -56,9 +57,11 @@ def add_numbers(tally: Any, words: Ints) -> None:
 @helper
 def add_hashes(tally: Any, words: OutInts, table: OutInts) -> None:
     """Keep the hashes under the threshold, which halves whenever the table is half full."""
-    kept, threshold, is_hashed = 0, tally.threshold, tally.form == TEXTS
-    for word in words:
-        hashed = words[kept] = shift_right(word if is_hashed else _mixed(word), 1) | 1
+    kept, threshold = 0, tally.threshold
+    for i in range(len(words)):  # By itself, this loop takes several words at a time.
+        words[i] = shift_right(_mixed(words[i]), 1) | 1
+    for i in range(len(words)):
+        hashed = words[np.uint64(kept)] = words[i]
         kept += hashed < threshold
     for hashed in words[:kept]:
         if hashed < tally.threshold:
@@ -100,11 +103,7 @@ def _hash_text(data: Bytes, start: int, end: int) -> int:
     size = end - start
     if size > 8:
         return hash_span(data, start, end, 0)
-    if size and end >= 8:  # The usual short text takes one load.
-        word = shift_right(load_word(data, end - 8), 64 - 8 * size)
-    else:
-        word = _bits_at(data, start, size)
-    return _mixed(word + size * 0x2545F4914F6CDD1D)
+    return _bits_at(data, start, size) + size * 0x2545F4914F6CDD1D
 
 
 @helper
@@ -118,6 +117,8 @@ def _mixed(bits: int) -> int:
 
 @helper
 def _bits_at(data: Bytes, at: int, width: int) -> int:
+    if width and at + width >= 8:  # Usually one load will do.
+        return shift_right(load_word(data, at + width - 8), 64 - 8 * width)
     bits = 0
     for byte in range(width):
         bits |= byte_at(data, at + byte) << (8 * byte)
