@@ -140,3 +140,17 @@ def test_a_missing_or_wrong_connector_is_named_with_the_right_coordinate(mill, j
     message = result.stderr.splitlines()[-1]
     assert (result.returncode, problem in message, "\tat " in result.stderr) == (1, True, False)
     assert "com.linkedin.sparktfrecord:spark-tfrecord_2.13:0.7.0" in message
+
+
+def test_a_small_job_under_a_local_spark_submit_starts_spark_only_if_asked(mill, pipeline):
+    submit = [Path(sys.executable).with_name("spark-submit"), "--master", "local[2]"]
+    job = [Path(__file__).parents[2] / "jobs/ingest.py", pipeline, "--date", "2026-01-01"]
+    variables = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    rows = []
+    for asking in ([], ["--conf", "spark.log.level=INFO"]):
+        done = subprocess.run([*submit, *job, *asking], capture_output=True, env=variables)
+        assert done.returncode == 0, done.stderr
+        assert (b"DAGScheduler" in done.stdout + done.stderr) == bool(asking)
+        rows.append(mill.rows())
+    assert len(rows[0]) == 20
+    assert rows[0] == rows[1]

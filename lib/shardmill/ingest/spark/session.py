@@ -39,9 +39,10 @@ class LazySpark:
 
     @property
     def is_given(self) -> bool:
-        """Whether the caller chose a Spark, rather than leaving it to us."""
-        is_callers = self._session is not None and not self._is_ours
-        return bool(is_callers or self._master or self._conf or _is_submitted())
+        """Whether the caller chose a Spark. spark-submit's local master does not count."""
+        if self._master or self._conf or (self._session is not None and not self._is_ours):
+            return True
+        return not _submitted_settings().get("spark.master", "local").startswith("local")
 
     def get(self) -> "SparkSession":
         if self._session is None:
@@ -62,19 +63,14 @@ class LazySpark:
 
 def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> "SparkSession":
     require("pyspark", "spark")
-    from pyspark import SparkConf, SparkContext
     from pyspark.sql import SparkSession
 
     builder = SparkSession.Builder()
     if master and master.startswith("sc://"):
         return builder.remote(master).config(map=dict(conf)).getOrCreate()
-    settings = {"spark.app.name": "shardmill"}
-    if _is_submitted():
-        SparkContext._ensure_initialized()
-        given = dict(SparkConf().getAll())
-    else:
+    settings, given = {"spark.app.name": "shardmill"}, _submitted_settings()
+    if not _is_submitted():
         _require_java()
-        given = {}
         settings |= _embedded()
     master = master or given.get("spark.master", "local[*]")
     if master.startswith("local"):
@@ -115,6 +111,15 @@ def active_session() -> "SparkSession | None":
 
 def _is_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def _submitted_settings() -> dict[str, str]:
+    if not _is_submitted():
+        return {}
+    from pyspark import SparkConf, SparkContext
+
+    SparkContext._ensure_initialized()
+    return dict(SparkConf().getAll())
 
 
 def _require_java() -> None:
