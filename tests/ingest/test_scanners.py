@@ -10,12 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill.ingest.conform import numbers
+from shardmill.ingest.conform.times import to_epoch_ms
 from shardmill.ingest.sources.delimited import read_delimited
 from shardmill.ingest.sources.faults import Faults, Report
 from shardmill.ingest.sources.header import Header
 from shardmill.ingest.sources.json_values import pick_members
 from shardmill.ingest.sources.lines import LineReader
 from shardmill.records.arrays import Strings
+from shardmill.schema.source import Source
 
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=20),
@@ -91,3 +93,19 @@ def test_a_number_is_whole_only_if_it_is_exactly_so_and_its_float_is_the_nearest
     assert (kind == numbers.WHOLE) == (exact == int(exact) and -(2**63) <= exact < 2**63)
     assert kind != numbers.WHOLE or whole == int(exact)
     assert real == float(text)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(["2024-02-29", "2023-02-29", "1969-12-31", "2024-03-31", "2024-10-27"])
+    | st.sampled_from(["0000-01-01", "0001-01-01", "9999-12-31", "2024-13-01"]),
+    st.from_regex(r"[T ](02|23|24)(:(00|30|60)(:(00|59|60)(\.[0-9]{1,7})?)?)?", fullmatch=True),
+    st.from_regex(r"|Z|[+-](00|02|15|23|24)(:?(00|45|60))?", fullmatch=True),
+    st.sampled_from(["UTC", "Europe/Berlin"]),
+)
+def test_a_time_is_read_alike_whatever_its_neighbours_are(day, time, offset, timezone):
+    def first_of(*texts):
+        column, report = pa.array(texts, pa.large_string()), Report.unheeded(len(texts))
+        return to_epoch_ms(column, None, Source(timezone=timezone), report)[0].as_py()
+
+    assert first_of(day + time + offset) == first_of(day + time + offset, "no time")

@@ -74,7 +74,7 @@ class Clerk:
 def _rejects_entry(parcel: Parcel) -> Rows:
     batch, faults = parcel.batch, parcel.batch.faults.table()
     rows = numbers_of(single_chunk(faults["row"]))
-    place = [pa.repeat(parcel.origin, len(rows)), pa.array(batch.numbers[rows])]
+    place = [parcel.origins_of(rows), pa.array(batch.numbers[rows])]
     columns = [*place, *faults.select(["feature", "reason", "value"]).columns, batch.raw(rows)]
     table = pa.table(columns, names=REJECTS.names).cast(REJECTS).combine_chunks()
     entry = table.to_batches()[0].serialize().to_pybytes()

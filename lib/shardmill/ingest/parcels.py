@@ -1,10 +1,15 @@
 """Batches, with where they came from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from shardmill.dataset.store import Day, day_name
 from shardmill.ingest.sources.batch import Batch, Request, numbered
+from shardmill.ingest.sources.joining import form_of, joined
 from shardmill.ingest.sources.pieces import Piece
 from shardmill.ingest.sources.reader import read_piece
 from shardmill.records.hashing import hash_text, scrambled
@@ -12,6 +17,8 @@ from shardmill.records.jit import Ints
 from shardmill.schema.source import Source
 
 LINE_BITS = 40
+_SMALL_FILE_BYTES, _JOINED_BYTES = 2 << 20, 6 << 20
+_BATCH_COST = 16 << 10
 
 
 class Parcel(NamedTuple):
@@ -22,20 +29,61 @@ class Parcel(NamedTuple):
     """From each row's file and place in it; None where Spark keeps no order to rely on."""
     is_cut: bool = False
     """Whether the file goes on in another piece."""
+    parts: Sequence["Parcel"] = ()
+    """The parcels of small files that this one joins; `origin` and `piece` are the first's."""
 
     @property
     def positions(self) -> Ints:
         """Numbers that rise through the whole input."""
-        return self.batch.numbers + (self.piece << LINE_BITS)
+        return self.batch.numbers + (self._for_rows([p.piece for p in self._parts]) << LINE_BITS)
+
+    def origins_of(self, rows: Ints) -> pa.Array:
+        origins = pa.array([part.origin for part in self._parts])
+        return origins.take(self._for_rows(range(len(origins)))[rows])
+
+    @property
+    def _parts(self) -> Sequence["Parcel"]:
+        return self.parts or [self]
+
+    def _for_rows(self, of_parts: Sequence[int]) -> Ints:
+        return np.repeat(of_parts, [len(part.batch) for part in self._parts])
 
 
 def read_parcels(
     pieces: Iterable[Piece], source: Source, requests: list[Request], day: Day
 ) -> Iterator[Parcel]:
-    for piece in pieces:
-        file, count = piece.file, 0
-        seed = hash_text(f"{day_name(day)}\0{file.relative}\0{piece.start}", 0)
-        for batch in read_piece(piece, source, requests):
-            keys = scrambled(numbered(count, len(batch)), seed)
-            yield Parcel(batch, str(file.place), piece.number, keys, piece.end < file.size)
-            count += len(batch)
+    for are_small, run in groupby(pieces, _is_small_file):
+        parcels = (parcel for piece in run for parcel in _read(piece, source, requests, day))
+        yield from _together(parcels) if are_small else parcels
+
+
+def _read(piece: Piece, source: Source, requests: list[Request], day: Day) -> Iterator[Parcel]:
+    file, count = piece.file, 0
+    seed = hash_text(f"{day_name(day)}\0{file.relative}\0{piece.start}", 0)
+    for batch in read_piece(piece, source, requests):
+        keys = scrambled(numbered(count, len(batch)), seed)
+        yield Parcel(batch, str(file.place), piece.number, keys, piece.end < file.size)
+        count += len(batch)
+
+
+def _is_small_file(piece: Piece) -> bool:
+    return piece.end - piece.start == piece.file.size <= _SMALL_FILE_BYTES
+
+
+def _together(parcels: Iterable[Parcel]) -> Iterator[Parcel]:
+    for _, alike in groupby(parcels, lambda parcel: form_of(parcel.batch)):
+        waiting, size = [], 0
+        for parcel in alike:
+            waiting.append(parcel)
+            if (size := size + parcel.batch.unpacked + _BATCH_COST) >= _JOINED_BYTES:
+                yield _as_one(waiting)
+                waiting, size = [], 0
+        if waiting:
+            yield _as_one(waiting)
+
+
+def _as_one(parcels: list[Parcel]) -> Parcel:
+    if len(parcels) == 1:
+        return parcels[0]
+    keys = np.concatenate([parcel.keys for parcel in parcels if parcel.keys is not None])
+    return parcels[0]._replace(batch=joined([p.batch for p in parcels]), keys=keys, parts=parcels)

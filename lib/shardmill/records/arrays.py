@@ -21,6 +21,11 @@ def empty(size: int, dtype: npt.DTypeLike = np.int64) -> npt.NDArray[Any]:
     return np.frombuffer(pa.allocate_buffer(int(size) * np.dtype(dtype).itemsize), dtype)
 
 
+def filled_part(room: Bytes, size: int) -> Bytes:
+    """The start of a buffer, copied if a view would keep a much larger one alive."""
+    return room[:size] if 4 * size > len(room) else room[:size].copy()
+
+
 def offsets_of(lengths: npt.NDArray[Any]) -> Ints:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

@@ -7,7 +7,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from shardmill.records.arrays import Spans, empty
+from shardmill.records.arrays import Spans, empty, filled_part
 from shardmill.records.crc import masked_crc
 from shardmill.records.jit import Bytes, Ints, OutBytes, OutInts, helper, kernel
 from shardmill.records.machine import load_word, put_byte, shift_right, store_word
@@ -41,7 +41,7 @@ def read_records(stream: BinaryIO, read_bytes: int = READ_BYTES) -> Iterator[Spa
         data[: len(rest)] = rest
         if not (more := cast(io.RawIOBase, stream).readinto(data[len(rest) :].data)):
             break
-        data = data[: len(rest) + more]
+        data = filled_part(data, len(rest) + more)
         starts, ends = (empty(len(data) // (HEADER + FOOTER)) for _ in range(2))
         found, used, next_size = _scan(data, starts, ends)
         if found:

@@ -1,5 +1,7 @@
 """Anything that tells a time, to epoch milliseconds."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -82,9 +84,9 @@ def _rescaled(ticks: Ints, per_second: int) -> Ints:
 
 
 def _from_text(texts: pa.Array, format_: str | None, timezone: str) -> pa.Array:
-    import duckdb
-
     if format_:
+        import duckdb
+
         try:
             return _instants(f"try_strptime(v, {literal(format_)})::TIMESTAMPTZ", texts, timezone)
         except duckdb.Error as error:
@@ -92,6 +94,8 @@ def _from_text(texts: pa.Array, format_: str | None, timezone: str) -> pa.Array:
             raise PipelineError(
                 f"`format: {format_}` is not a strptime pattern: {problem}"
             ) from None
+    if (stamps := _if_all_regular(texts)) is not None:
+        return _from_timestamps(stamps, timezone)
     strict = f"CASE WHEN regexp_full_match(v, '{_ISO}') THEN try_cast(v AS TIMESTAMPTZ) END"
     times = _instants(strict, texts, timezone)
     if times.null_count == texts.null_count:
@@ -101,6 +105,17 @@ def _from_text(texts: pa.Array, format_: str | None, timezone: str) -> pa.Array:
     for pattern, replacement in _RESPELLINGS:
         others = pc.replace_substring_regex(others, pattern, replacement)
     return pc.replace_with_mask(times, unread, _instants(strict, others, timezone))
+
+
+def _if_all_regular(texts: pa.Array) -> pa.Array | None:
+    """Arrow reads the usual spelling many times faster than DuckDB, but all of a column or none."""
+    shortest = pc.min(pc.binary_length(texts)).as_py() or 0
+    for zone, to_the_second in (("UTC", "2026-01-31T12:00:00Z"), (None, "2026-01-31T12:00:00")):
+        if shortest >= len(to_the_second):
+            with suppress(pa.ArrowInvalid):
+                texts[:16].cast(pa.timestamp("us", zone))  # A failure is slow, so try a few first.
+                return texts.cast(pa.timestamp("us", zone))
+    return None
 
 
 def _instants(expression: str, values: pa.Array, timezone: str) -> pa.Array:

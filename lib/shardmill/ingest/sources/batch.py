@@ -50,12 +50,14 @@ class Batch:
     """Each row's line or row number, from 1 at the start of its piece."""
     columns: dict[str, pa.Array | Json]
     raw: Callable[[Ints], pa.Array]
-    """The original bytes of some of the rows."""
+    """The original bytes of some of the rows, which are given in rising order."""
     faults: Faults
     extent: int = 0
     """How many lines or rows of the piece have been read so far."""
     consumed: float = 0
     """About how many of the file's bytes that took."""
+    unpacked: int = 0
+    """About how many bytes those are once decompressed."""
     typed: frozenset[str] = frozenset()
     """The columns whose type the source declares."""
     other_names: Callable[[], Iterable[str]] = field(default=tuple)

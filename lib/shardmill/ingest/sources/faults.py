@@ -1,5 +1,6 @@
 """Why rows of a batch are rejected."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +23,17 @@ class Faults:
         self.ignored = np.zeros(rows, bool)
         """Rows that were filtered out, whose faults no longer matter."""
         self._found: list[pa.Table] = []
+
+    @classmethod
+    def joined(cls, parts: Sequence["Faults"]) -> "Faults":
+        """For batches that are put end to end before any row is filtered out."""
+        whole, first = cls(0), 0
+        whole.rejected = np.concatenate([part.rejected for part in parts])
+        whole.ignored = np.zeros_like(whole.rejected)
+        for part in parts:
+            whole._found += [t.set_column(0, "row", pc.add(t["row"], first)) for t in part._found]
+            first += len(part.rejected)
+        return whole
 
     @property
     def kept(self) -> Flags:

@@ -35,8 +35,10 @@ def find_header(
     """The first line that names most of the `wanted` columns; lines above it are a title."""
     texts = first_texts(head)
     separators = source.separator or SEPARATORS[format_]
-    rows = {separator: [cells_of(text, separator) for text in texts] for separator in separators}
     folded = {fold(name) for name in source.columns or wanted}
+    if any(_likeness(cells_of(texts[0], s), folded)[0] == len(folded) > 1 for s in separators):
+        texts = texts[:1]  # No other line can name more of them.
+    rows = {separator: [cells_of(text, separator) for text in texts] for separator in separators}
     if source.columns:
         widths = {s: Counter(map(len, rows[s]))[len(source.columns)] for s in separators}
         separator = max(separators, key=widths.__getitem__)

@@ -239,6 +239,7 @@ def list_items(
     """The items of checked values that start with `opening`. Any other value is its own item."""
     count = offsets[0] = 0
     for row in range(len(starts)):
+        prefetch(data, starts[min(row + 8, len(starts) - 1)])
         at, end = starts[row], ends[row]
         if _next_is(data, at, end, opening):
             at = _skip_space(data, at + 1, end)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.ingest.sources.faults import Report
-from shardmill.records.arrays import Spans, Strings, empty, not_utf8
+from shardmill.records.arrays import Spans, Strings, empty, filled_part, not_utf8
 from shardmill.records.jit import Bytes, Flags, Ints, OutFlags, OutInts, kernel
 from shardmill.records.machine import byte_at
 
@@ -126,7 +126,7 @@ class LineReader:
             size, self._left = size + got, self._left - got if got else 0
         if self._newline is None:
             self._newline = _newline_of(data[: min(size, 1 << 20)].tobytes())
-        return data[:size]
+        return filled_part(data, size)
 
     def _skip_line(self) -> None:
         while self._left:

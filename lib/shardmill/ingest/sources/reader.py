@@ -106,7 +106,7 @@ def _read(
             reader = _line_reader(stream, piece, source, block_bytes)
             for batch in _read_text(reader, piece, source, requests):
                 is_plain = file.compression == "none" and source.encoding == "utf-8"
-                batch.extent = reader.count
+                batch.extent, batch.unpacked = reader.count, reader.consumed
                 batch.consumed = reader.consumed if is_plain else stream.tell()
                 yield batch
 

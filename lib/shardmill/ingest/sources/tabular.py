@@ -42,7 +42,8 @@ def read_parquet(
     rows = int(min(max(block_bytes / max(row_bytes, 1), 1), _MOST_BATCH_ROWS))
     # Spark writes instants as INT96, which Arrow would hand over as wall-clock times.
     instants = {leaf.path for leaf in file.schema if leaf.physical_type == "INT96"}
-    wanted, count = list(dict.fromkeys(names[place] for place in places.values())), 0
+    wanted = list(dict.fromkeys(names[place] for place in places.values()))
+    count = unpacked = 0
     for part in file.iter_batches(rows, own, wanted, use_threads=False) if own else ():
         columns = {
             name: values.cast(_as_instants(values.type)) if has_instants else values
@@ -51,7 +52,8 @@ def read_parquet(
             for has_instants in [any(f"{p}.".startswith(f"{names[place]}.") for p in instants)]
         }
         batch = typed_batch(columns, count, part.num_rows)
-        count = batch.extent
+        count, unpacked = batch.extent, unpacked + part.get_total_buffer_size()
+        batch.unpacked = unpacked
         batch.consumed = piece.file.size * count // metadata.num_rows
         yield batch
 

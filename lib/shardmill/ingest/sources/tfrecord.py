@@ -21,7 +21,7 @@ def read_tfrecord(stream: BinaryIO, requests: list[Request]) -> Iterator[Batch]:
     for records in read_records(stream):
         batch = parse_examples(records, requests, count)
         count, consumed = count + records.size, consumed + int(records.ends[-1])
-        batch.extent, batch.consumed = count, consumed
+        batch.extent, batch.consumed, batch.unpacked = count, consumed, consumed
         yield batch
 
 
