@@ -9,11 +9,14 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 import clicks
 import shardmill
 from timing import race, show
 
-BATCH = 4096
+BATCH, IMAGE_BATCH = 4096, 32
 ROUNDS = 3
 ONE_BY_ONE = 10
 """Readers that take one record at a time get this fraction of the rows, and are scaled up."""
@@ -32,13 +35,24 @@ def drain(batches) -> None:
         pass
 
 
-def tensorflow_cases(data: shardmill.Dataset, packed: shardmill.Dataset) -> None:
+def build_images(folder: Path, rows: int) -> shardmill.Dataset:
+    random = np.random.default_rng(0)
+    table = pa.table({"image": [random.bytes(100_000) for _ in range(rows)]})
+    clicks.save(table, folder / "images.parquet")
+    keys = {"source": folder / "images.parquet", "output": folder / "images"}
+    shardmill.build(shardmill.Pipeline(features={"image": "bytes"}, **keys))
+    return shardmill.load(folder / "images")
+
+
+def tensorflow_cases(
+    data: shardmill.Dataset, packed: shardmill.Dataset, images: shardmill.Dataset
+) -> None:
     import tensorflow as tf
 
     spec, auto = data.schema.feature_spec(), tf.data.AUTOTUNE
 
-    def parsed(records):
-        batches = records.batch(BATCH)
+    def parsed(records, size=BATCH, spec=spec):
+        batches = records.batch(size)
         return batches.map(lambda b: tf.io.parse_example(b, spec), auto).prefetch(auto)
 
     records = tf.data.TFRecordDataset(data.files())
@@ -54,7 +68,15 @@ def tensorflow_cases(data: shardmill.Dataset, packed: shardmill.Dataset) -> None
         "to_tf, unshuffled": data.to_tf(BATCH, shuffle=False),
         "to_tf, packed, shuffled": packed.to_tf(BATCH),
     }
+    of_images = {
+        "images by hand": parsed(
+            tf.data.TFRecordDataset(images.files()), IMAGE_BATCH, images.schema.feature_spec()
+        ),
+        "to_tf, images": images.to_tf(IMAGE_BATCH, shuffle=False),
+    }
     steps = dict.fromkeys(datasets, -(-len(data) // BATCH))
+    steps |= dict.fromkeys(of_images, -(-len(images) // IMAGE_BATCH))
+    datasets |= of_images
     steps["per record"] = -(-(len(data) // ONE_BY_ONE) // BATCH)
     # Closing an iterator waits for TensorFlow's tuning thread to wake, for up to as long as the
     # reading took. So the clock stops at the last batch, and the iterators are closed afterwards.
@@ -72,6 +94,7 @@ def tensorflow_cases(data: shardmill.Dataset, packed: shardmill.Dataset) -> None
         ("tf.data, per record", "per record", "to_tf, shuffled"),
         ("tf.data, shuffled", "shuffled baseline", "to_tf, shuffled"),
         ("tf.data, best by hand", "best by hand", "to_tf, unshuffled", "to_tf, packed, shuffled"),
+        ("tf.data, images", *of_images),
     ]:
         show(case, {name: seconds[name] for name in (baseline, *ours)}, baseline)
 
@@ -112,7 +135,7 @@ def main(rows: int) -> None:
             clicks.save(events, folder / f"logs/{number}.parquet")
         data, packed = build(folder, "plain"), build(folder, "packed", rows_per_record=256)
         numpy_cases(data, packed)
-        tensorflow_cases(data, packed)
+        tensorflow_cases(data, packed, build_images(folder, rows // 300))
 
 
 if __name__ == "__main__":

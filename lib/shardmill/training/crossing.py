@@ -11,13 +11,14 @@ from shardmill.records.arrays import Strings, list_parts, number_array, numbers_
 from shardmill.schema.feature import Feature
 from shardmill.schema.schema import Schema
 
-_TEXT, _OFFSETS = "object", "int64"
+# Texts are many and short, so they cross joined. Bytes may be large, and joining would copy them.
+_TEXT, _BYTES, _OFFSETS = "text", "string", "int64"
 
 
 class Crossing:
     def __init__(self, schema: Schema) -> None:
         self._features = schema.features
-        self._dtypes = {name: feature.dtype.name for name, feature in schema.features.items()}
+        self._dtypes = {name: _dtype_of(feature) for name, feature in schema.features.items()}
         parts = self._parts(schema.arrow_schema().empty_table().to_struct_array().combine_chunks())
         self.signature = {
             dtype: (tf.TensorSpec([len(arrays)], tf.int64), *_specs(dtype))
@@ -61,6 +62,10 @@ class Crossing:
         return parts
 
 
+def _dtype_of(feature: Feature) -> str:
+    return {"string": _TEXT, "bytes": _BYTES}.get(feature.type, feature.dtype.name)
+
+
 def _ragged_rank(feature: Feature) -> int:
     return max((place + 1 for place, size in enumerate(feature.shape) if not size), default=0)
 
@@ -80,9 +85,11 @@ def _specs(dtype: str) -> list[tf.TensorSpec]:
 
 
 def _joined(dtype: str, arrays: list[pa.Array]) -> list[Any]:
+    if dtype == _BYTES:
+        return [pa.chunked_array(arrays).to_numpy()]
     if dtype != _TEXT:
         return [numbers_of(pa.concat_arrays(arrays))]
-    data, offsets = Strings.of(pa.concat_arrays([a.view(pa.large_binary()) for a in arrays]))
+    data, offsets = Strings.of(pa.concat_arrays(arrays))
     return [offsets, data[: offsets[-1]].tobytes()]
 
 
