@@ -96,6 +96,13 @@ def run_python(code, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
+def test_results_are_utf8_in_any_locale(mill):
+    mill.log("a.jsonl", [{"name": "Zoë"}])
+    mill.build({"name": "string"})
+    code = f"import shardmill.cli; shardmill.cli.main(['head', {str(mill.out)!r}])"
+    assert run_python(code, PYTHONIOENCODING="ascii").stdout == '{"name": "Zoë"}\n'
+
+
 def test_help_and_reading_load_nothing_heavy(dataset):
     def loaded_by(arguments):
         code = "import atexit, sys, shardmill.cli; atexit.register(lambda: print(*sys.modules))"

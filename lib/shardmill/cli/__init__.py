@@ -1,5 +1,6 @@
 """The `shardmill` command. Each command imports what it needs only when it runs."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ DONE, FAILED, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON, YAML and Python are UTF-8 in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         status = arguments.run(arguments)
         sys.stdout.flush()

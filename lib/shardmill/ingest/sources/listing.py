@@ -100,7 +100,9 @@ def list_inputs(
             }
             awaited = marker and _awaited(marker, base, files, lister)
         if date == day and not files:
-            raise NoInput(f"no input matches {pattern}: check `source.path` and the date")
+            raise NoInput(
+                f"no input matches {pattern}, or only empty files: check `source.path` and the date"
+            )
         if date == day and awaited:
             raise NoInput(f"{awaited} is not there yet, and `source.marker` waits for it")
         if not awaited:
