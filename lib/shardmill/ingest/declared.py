@@ -10,7 +10,7 @@ from shardmill.ingest.conform.sql import as_sql_type
 from shardmill.ingest.ledger import Clerk
 from shardmill.ingest.parcels import Parcel
 from shardmill.ingest.rows import Rows
-from shardmill.records.arrays import Strings
+from shardmill.records.arrays import Strings, gathered
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import portable_type
@@ -82,7 +82,7 @@ def joined_again(parts: Iterable[Rows], schema: pa.Schema) -> Iterator[pa.Record
     slices = []
     for rows in parts:
         for index, more in enumerate(rows.keys.tolist()):
-            slices.append(rows.cells.bytes_at(index))
+            slices.append(rows.cells.take(slice(index, index + 1)))
             if not more:
-                yield pa.ipc.read_record_batch(pa.py_buffer(b"".join(slices)), schema)
+                yield pa.ipc.read_record_batch(pa.py_buffer(gathered(slices).data), schema)
                 slices = []

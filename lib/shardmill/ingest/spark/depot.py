@@ -25,7 +25,7 @@ _SHELF, _PROCESS, _START, _END = _TICKET = range(4)
 
 @dataclass(frozen=True)
 class Depot:
-    """Swaps the column `block` for tickets, and back. Without a folder, it leaves it as it is.
+    """Swaps a column of blocks for tickets, and back. Without a folder, it leaves it as it is.
 
     A shelf has a file for each process, which only grows. Spark passes on the tickets of one
     attempt of each task, so what other attempts left is never read.
@@ -33,11 +33,12 @@ class Depot:
 
     folder: str | None = None
     retries_tasks: bool = True
+    column: str = "block"
 
     def stow(self, batch: pa.RecordBatch, shelves: Ints) -> pa.RecordBatch:
         if self.folder is None:
             return batch
-        data, offsets = Strings.of(batch["block"])
+        data, offsets = Strings.of(batch[self.column])
         process = np.full(len(batch), os.getpid())
         tickets = np.column_stack([shelves, process, offsets[:-1], offsets[1:]])
         for run in _runs(np.diff(shelves)):
@@ -47,7 +48,7 @@ class Depot:
                 tickets[run, _START:] += file.tell() - start
                 file.write(data[start:end].data)
         bounds = np.arange(len(batch) + 1) * tickets[0].nbytes
-        return _with_blocks(batch, Strings(tickets.ravel().view(np.uint8), bounds))
+        return self._with_blocks(batch, Strings(tickets.ravel().view(np.uint8), bounds))
 
     def fetch(self, batches: Iterable[pa.RecordBatch], *, clear: bool) -> Iterator[pa.RecordBatch]:
         """`clear` says that no task needs these shelves or HOLDING now, which frees their room."""
@@ -56,12 +57,12 @@ class Depot:
             return
         shelves = {HOLDING}
         for batch in filter(len, batches):
-            data, offsets = Strings.of(batch["block"])
+            data, offsets = Strings.of(batch[self.column])
             tickets = data[offsets[0] : offsets[-1]].view(np.int64).reshape(-1, len(_TICKET))
             shelves.update(tickets[:, _SHELF].tolist())
             places = offsets_of(tickets[:, _END] - tickets[:, _START])[:-1]
             for run in _runs(np.diff(places // _FETCH_BYTES)):
-                yield _with_blocks(batch[run], self._read(tickets[run]))
+                yield self._with_blocks(batch[run], self._read(tickets[run]))
         for shelf in shelves if clear and not self.retries_tasks else ():
             shutil.rmtree(f"{self.folder}/{shelf}", ignore_errors=True)
 
@@ -76,6 +77,10 @@ class Depot:
                     if os.preadv(file.fileno(), [room], tickets[block, _START]) != len(room):
                         raise OSError(f"the temporary file {path} has been cut short")
         return Strings(data, offsets)
+
+    def _with_blocks(self, batch: pa.RecordBatch, blocks: Strings) -> pa.RecordBatch:
+        place = batch.schema.get_field_index(self.column)
+        return batch.set_column(place, self.column, blocks.to_arrow().cast(pa.binary()))
 
     def _file(self, ticket: Ints) -> Path:
         return Path(f"{self.folder}/{ticket[_SHELF]}/{ticket[_PROCESS]}")
@@ -99,8 +104,3 @@ def depot_for(spark: SparkSession) -> Iterator[Depot]:
 def _runs(breaks: Ints) -> Iterator[slice]:
     """A nonzero `breaks[i]` ends a run after item i."""
     return starmap(slice, pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1]))
-
-
-def _with_blocks(batch: pa.RecordBatch, blocks: Strings) -> pa.RecordBatch:
-    place = batch.schema.get_field_index("block")
-    return batch.set_column(place, "block", blocks.to_arrow().cast(pa.binary()))

@@ -1,7 +1,10 @@
 """Reading what a transform is given, and accounting for what it does."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -12,11 +15,12 @@ from shardmill.errors import PipelineError
 from shardmill.ingest.declared import DeclaredIntake, declared_columns, joined_again
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.ledger import Tally
-from shardmill.ingest.rows import PLAIN_ROWS
+from shardmill.ingest.rows import CELLS, LEDGER, PLAIN_ROWS, Rows
 from shardmill.ingest.sources.batch import Request
 from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.spark.books import Books
-from shardmill.ingest.spark.feeds import Feeds, as_rows
+from shardmill.ingest.spark.depot import HOLDING
+from shardmill.ingest.spark.feeds import Batches, Feeds, as_rows
 from shardmill.ingest.spark.tables import read_table
 from shardmill.ingest.steps.transform import Context, transform
 from shardmill.schema.feature import Column
@@ -65,8 +69,21 @@ def _read_declared(
     files: list[InputFile],
 ) -> tuple[DataFrame, Tally]:
     intake = DeclaredIntake(feeds.job.pipeline.model_copy(update={"source": source}), columns)
-    taken = feeds.rows(feeds.of_files(source, files, intake.requests), lambda: intake, PLAIN_ROWS)
-    slices, tally, schema = books.separate(taken), books.latest_tally(), intake.schema
+    depot, schema = replace(feeds.depot, column=CELLS), intake.schema
+
+    def pack(rows: Rows) -> pa.RecordBatch:
+        batch = rows.to_arrow(PLAIN_ROWS)
+        is_entry = rows.splits[0] == LEDGER
+        return batch if is_entry else depot.stow(batch, np.full(len(batch), HOLDING))
+
+    def unpack(batches: Batches) -> Batches:
+        return joined_again(as_rows(depot.fetch(batches, clear=False)), schema)
+
+    inputs = feeds.of_files(source, files, intake.requests)
+    slices = books.separate(
+        feeds.taken(inputs, lambda: intake, pack, from_arrow_schema(PLAIN_ROWS))
+    )
+    tally = books.latest_tally()
     feeds.job.raise_refusal()
-    rows = slices.mapInArrow(lambda s: joined_again(as_rows(s), schema), from_arrow_schema(schema))
+    rows = slices.mapInArrow(unpack, from_arrow_schema(schema))
     return rows.select(*(F.col(safe).alias(name) for name, safe in intake.names.items())), tally
