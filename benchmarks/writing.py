@@ -40,6 +40,10 @@ def parquet(bench: Workbench) -> Runners:
 
 
 def jsonl(bench: Workbench) -> Runners:
+    return _both_writers(bench, ".jsonl")
+
+
+def bad_rows(bench: Workbench) -> Runners:
     clean = Path(bench.click_files(".jsonl"))
     dirty = clean.with_name(f"dirty-{clean.name}")
     dirty.mkdir(exist_ok=True)
@@ -50,8 +54,9 @@ def jsonl(bench: Workbench) -> Runners:
             line.replace(b'"label":', b'"label":1.5,"x":') for line in lines[2000::4000]
         ]
         (dirty / file.name).write_bytes(b"".join(lines))
-    return _both_writers(bench, ".jsonl") | {
-        "native, 0.05% bad rows": bench.ours(str(dirty), max_rejected=0.01)
+    return {
+        "clean": bench.ours(str(clean)),
+        "0.05% bad rows": bench.ours(str(dirty), max_rejected=0.01),
     }
 
 
@@ -224,4 +229,4 @@ def transform(bench: Workbench) -> Runners:
 HEADLINES = [parquet, jsonl, csv, gzip_out]
 # These take a third of the rows.
 OTHERS = [common_recipe, sequences, small_process, gzip_in, small_files, one_file, narrow, wide]
-OTHERS += [embeddings, images, long_lists, dedupe, history, group, sample, transform]
+OTHERS += [embeddings, images, long_lists, bad_rows, dedupe, history, group, sample, transform]
