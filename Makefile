@@ -4,6 +4,7 @@ READY := .venv/.installed
 CONNECTOR := com.linkedin.sparktfrecord:spark-tfrecord_2.13:0.7.0
 CONNECTOR_JAR ?= jars/spark-tfrecord_2.13-0.7.0.jar
 ROWS ?= 3000000
+ROUNDS ?= 3
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export CONNECTOR_JAR
@@ -28,7 +29,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY) $(CONNECTOR_JAR)
-	$(BIN)/python benchmarks/run.py --rows $(ROWS) $(CASES)
+	$(BIN)/python benchmarks/run.py --rows $(ROWS) --rounds $(ROUNDS) $(CASES)
 
 $(READY): setup.cfg
 	$(PYTHON) -m venv .venv
