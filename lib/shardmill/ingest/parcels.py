@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.dataset.store import Day, day_name
 from shardmill.ingest.sources.batch import Batch, Request, numbered
-from shardmill.ingest.sources.joining import form_of, joined
+from shardmill.ingest.sources.joining import bundled, form_of, joined
 from shardmill.ingest.sources.pieces import Piece
 from shardmill.ingest.sources.reader import read_piece
 from shardmill.records.hashing import hash_text, scrambled
@@ -72,14 +72,8 @@ def _is_small_file(piece: Piece) -> bool:
 
 def _together(parcels: Iterable[Parcel]) -> Iterator[Parcel]:
     for _, alike in groupby(parcels, lambda parcel: form_of(parcel.batch)):
-        waiting, size = [], 0
-        for parcel in alike:
-            waiting.append(parcel)
-            if (size := size + parcel.batch.unpacked + _BATCH_COST) >= _JOINED_BYTES:
-                yield _as_one(waiting)
-                waiting, size = [], 0
-        if waiting:
-            yield _as_one(waiting)
+        bundles = bundled(alike, lambda parcel: parcel.batch.unpacked + _BATCH_COST, _JOINED_BYTES)
+        yield from map(_as_one, bundles)
 
 
 def _as_one(parcels: list[Parcel]) -> Parcel:

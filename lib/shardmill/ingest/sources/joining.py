@@ -1,7 +1,8 @@
 """Several batches as one, because conforming has a price for each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,20 @@ from shardmill.ingest.sources.faults import Faults
 from shardmill.ingest.sources.json_values import ABSENT, Json
 from shardmill.records.arrays import offsets_of
 from shardmill.records.jit import Ints
+
+T = TypeVar("T")
+
+
+def bundled(items: Iterable[T], size_of: Callable[[T], int], enough: int) -> Iterator[list[T]]:
+    """Neighbours in lists, each of which ends as soon as its sizes add up to `enough`."""
+    waiting, size = [], 0
+    for item in items:
+        waiting.append(item)
+        if (size := size + size_of(item)) >= enough:
+            yield waiting
+            waiting, size = [], 0
+    if waiting:
+        yield waiting
 
 
 def form_of(batch: Batch) -> object:

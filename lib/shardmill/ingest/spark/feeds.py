@@ -15,6 +15,7 @@ from shardmill.ingest.job import Job
 from shardmill.ingest.parcels import Parcel, read_parcels
 from shardmill.ingest.rows import Rows
 from shardmill.ingest.sources.batch import Batch, Request, bind
+from shardmill.ingest.sources.joining import bundled
 from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.sources.pieces import Piece, cut_from, plan_tasks
 from shardmill.ingest.sources.tabular import typed_batch
@@ -118,15 +119,8 @@ def batching_of(feeds: list[Feed]) -> dict[str, str]:
 
 def _joined(batches: Batches) -> Batches:
     """Larger batches, because conforming has a price for each."""
-    waiting, size = [], 0
-    for batch in batches:
-        waiting.append(batch)
-        size += batch.get_total_buffer_size()
-        if size >= _BATCH_BYTES:
-            yield pa.concat_batches(waiting)
-            waiting, size = [], 0
-    if waiting:
-        yield pa.concat_batches(waiting)
+    bundles = bundled(batches, pa.RecordBatch.get_total_buffer_size, _BATCH_BYTES)
+    return map(pa.concat_batches, bundles)
 
 
 def as_rows(batches: Batches) -> Iterator[Rows]:
