@@ -238,3 +238,16 @@ def test_an_open_quote_before_or_in_an_endless_line_costs_no_other_row(mill):
 
 
 POOLS = []  # A pool must outlive the buffers that came from it.
+
+
+@pytest.mark.parametrize("more", [{}, {"age": {"type": "int64", "default": 0}}])
+def test_a_wider_header_further_down_is_named_as_the_cause(mill, more):
+    mill.log("a.csv", CLEAN + "Name,ID,age\ndee,4,\n")
+    with pytest.raises(InputError, match="a header on line 1 and another on line 5"):
+        mill.build(FEATURES | more, max_rejected=1)
+
+
+def test_listed_columns_take_their_separator_from_the_rows(mill):
+    mill.log("a.csv", CLEAN.replace(",", ";").replace("name", "name;"))
+    mill.build(FEATURES, source={"columns": ["id", "name"]})
+    assert mill.rows(by="id") == ROWS

@@ -36,8 +36,8 @@ def find_header(
     texts = first_texts(head)
     separators = source.separator or SEPARATORS[format_]
     folded = {fold(name) for name in source.columns or wanted}
-    if any(_likeness(cells_of(texts[0], s), folded)[0] == len(folded) > 1 for s in separators):
-        texts = texts[:1]  # No other line can name more of them.
+    if not source.columns and _only_first_names_all(texts, separators, folded):
+        texts = texts[:1]  # Cutting up the others would take longer than reading a small file.
     rows = {separator: [cells_of(text, separator) for text in texts] for separator in separators}
     if source.columns:
         widths = {s: Counter(map(len, rows[s]))[len(source.columns)] for s in separators}
@@ -64,6 +64,15 @@ def find_header(
     text, names = texts[line], rows[separator][line]
     if head.not_utf8[line]:
         raise InputError(f"{where}, line {line + 1}: {NOT_UTF8}")
+    # A file that was joined from two has rows between its headers, and those are no title.
+    alike = min(_likeness(names, folded)[0], 2)
+    for above, row in enumerate(rows[separator][:line], 1):
+        matches, filled = _likeness(row, folded)
+        if matches >= alike and filled > 1:
+            raise InputError(
+                f"{where} has a header on line {above} and another on line {line + 1}: "
+                "save each table as a file of its own"
+            )
     width = max(sum(map(bool, names)), 2)
     if any(sum(map(bool, row)) >= width for row in rows[separator][:line]):
         raise InputError(f"{where} has full rows above its header on line {line + 1}: remove them")
@@ -91,6 +100,13 @@ def cells_of(text: str, separator: str) -> list[str]:
 def _likeness(cells: list[str], folded: set[str]) -> tuple[int, int]:
     matches = len(folded.intersection(map(fold, cells)))
     return matches, sum(map(bool, cells)) if matches else 0
+
+
+def _only_first_names_all(texts: list[str], separators: str, folded: set[str]) -> bool:
+    words = re.findall(r"[^\W_]+", " ".join(folded))
+    if any(all(word in text for word in words) for text in map(str.casefold, texts[1:])):
+        return False
+    return any(folded <= set(map(fold, cells_of(texts[0], s))) for s in separators)
 
 
 def _is_quoted(text: str, separator: str, format_: str, source: Source) -> bool:
