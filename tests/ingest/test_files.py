@@ -251,3 +251,10 @@ def test_listed_columns_take_their_separator_from_the_rows(mill):
     mill.log("a.csv", CLEAN.replace(",", ";").replace("name", "name;"))
     mill.build(FEATURES, source={"columns": ["id", "name"]})
     assert mill.rows(by="id") == ROWS
+
+
+@pytest.mark.parametrize("rest", ["Name,ID\n7,4\n", '"name","id"\n7,4\n', "age,name,id\n,7,4\n"])
+def test_a_later_header_in_another_order_is_an_error_not_a_swap(mill, rest):
+    mill.log("a.csv", CLEAN + "5,eve\n" * 60 + rest)
+    with pytest.raises(InputError, match=r"a\.csv has a second header, with the columns elsewhere"):
+        mill.build(FEATURES, max_rejected=1)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shardmill.ingest.sources.batch import Batch
 from shardmill.ingest.sources.faults import Faults, Report
-from shardmill.ingest.sources.header import Header
+from shardmill.ingest.sources.header import Header, are_names, refuse_other_order
 from shardmill.ingest.sources.lines import MAX_LINE_BYTES, LineReader, Lines
 from shardmill.records.arrays import Spans, any_in, empty
 from shardmill.records.jit import Bytes, Flags, Ints, OutFlags, OutGrid, helper, kernel
@@ -66,6 +66,10 @@ def read_delimited(
             for name, place in bound.items()
             for target in [targets[place]]
         }
+        for texts in list(columns.values())[:1]:
+            suspects = np.flatnonzero(report.faults.rejected | are_names(header, texts))
+            if len(suspects):
+                refuse_other_order(header, places, whole.raw(suspects))
         yield Batch(whole.numbers, columns, whole.raw, report.faults)
 
 

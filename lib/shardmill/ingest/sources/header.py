@@ -6,9 +6,14 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from shardmill.errors import InputError
 from shardmill.ingest.sources.batch import fold
-from shardmill.ingest.sources.lines import NOT_UTF8, Lines
+from shardmill.ingest.sources.lines import NOT_UTF8, Lines, NotText
+from shardmill.records.arrays import as_flags
+from shardmill.records.jit import Flags
 from shardmill.schema.source import Source
 
 SEARCHED_LINES = 50
@@ -80,6 +85,28 @@ def find_header(
     quoting = _is_quoted(text, separator, format_, source)
     own_line = head.spans.bytes_at(line)
     return Header(list(source.columns) or names, separator, quoting, padded, own_line, line + 1)
+
+
+def are_names(header: Header, texts: pa.Array) -> Flags:
+    names = pa.array([name for name in header.names if name], texts.type)
+    return as_flags(pc.is_in(pc.ascii_lower(texts), pc.ascii_lower(names)))
+
+
+def refuse_other_order(header: Header, places: list[int], lines: pa.Array) -> None:
+    """Rows under a second header, as in files that were joined, would fill the wrong columns."""
+    wanted = {fold(header.names[place]): place for place in places}
+    for name in list(wanted)[:2]:
+        word = re.findall("[a-z0-9]*", name)[0]
+        lines = lines.filter(pc.match_substring(lines, word, ignore_case=True))
+    for line in lines.to_pylist():
+        text = line.decode(errors="replace")
+        cells = [fold(cell) for cell in cells_of(text, header.separator)]
+        is_header = len({*cells} & {*map(fold, header.names)} - {""}) > 1 and {*wanted} <= {*cells}
+        if is_header and any(cells.index(name) != place for name, place in wanted.items()):
+            raise NotText(
+                f"has a second header, with the columns elsewhere ({text[:200]!r}): "
+                "save each table as a file of its own"
+            )
 
 
 def first_texts(head: Lines) -> list[str]:
