@@ -4,18 +4,18 @@ import math
 import struct
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
-import datasketches
 import numpy as np
 import numpy.typing as npt
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 Numbers = npt.NDArray[Any]
 _TOP_VALUES = 256
 _THINNED_POINTS = 256
 _THETA_HEAD = struct.Struct("<BBBxxBHI4xq")
 _THETA_KIND = (3, 3, 3, 0x1A, 0x93CC)  # Three words, version 3, compact, ordered, the default seed.
+_NO_THRESHOLD = 2**63 - 1
 
 
 class Sketch(BaseModel):
@@ -171,35 +171,45 @@ class TopValues(Sampled):
 
 
 class Distinct(Sketch):
-    """An Apache DataSketches theta sketch, which is exact until it holds `size` hashes."""
+    """A theta sketch: every 63-bit hash under a threshold. It is exact up to `size` hashes."""
 
     size: int
     sketch: bytes
+    """As Apache DataSketches serializes it: a head of one to three words, then the hashes."""
 
     @classmethod
-    def of(cls, hashes: Numbers, threshold: int, size: int) -> "Distinct":
-        """From every 63-bit hash under `threshold`, rising.
-
-        They are laid out as a serialized sketch, since Python could only add one value a call.
-        """
+    def of(cls, hashes: Numbers, threshold: int, size: int) -> Distinct:
+        """From every hash under `threshold`, rising."""
         head = _THETA_HEAD.pack(*_THETA_KIND, len(hashes), threshold)
         return cls(size=size, sketch=head + hashes.tobytes())
 
     @classmethod
-    def merged(cls, parts: Sequence["Distinct"]) -> "Distinct":
-        size = min(part.size for part in parts)
-        union = datasketches.theta_union(size.bit_length() - 1)
-        for part in parts:
-            union.update(part._opened())
-        return cls(size=size, sketch=union.get_result().serialize())
+    def merged(cls, parts: Sequence[Distinct]) -> Distinct:
+        size, threshold = min(part.size for part in parts), min(part._threshold for part in parts)
+        hashes = np.unique(np.concatenate([part._hashes for part in parts]))
+        hashes = hashes[hashes < threshold]
+        return cls.of(hashes[:size], int(hashes[size]) if len(hashes) > size else threshold, size)
 
     @property
     def count(self) -> int:
-        return round(float(self._opened().get_estimate()))
+        return round(len(self._hashes) / (self._threshold / _NO_THRESHOLD))
 
     @property
     def is_exact(self) -> bool:
-        return not self._opened().is_estimation_mode()
+        return self._threshold == _NO_THRESHOLD
 
-    def _opened(self) -> Any:
-        return datasketches.compact_theta_sketch.deserialize(self.sketch)
+    @property
+    def _hashes(self) -> Numbers:
+        return np.frombuffer(self.sketch, "<i8")[self.sketch[0] :]  # The head's length comes first.
+
+    @property
+    def _threshold(self) -> int:
+        """The shorter heads, of an empty, a one-item and an exact sketch, leave it out."""
+        return _THETA_HEAD.unpack_from(self.sketch)[-1] if self.sketch[0] == 3 else _NO_THRESHOLD
+
+    @model_validator(mode="after")
+    def _check_layout(self) -> Self:
+        words, rest = divmod(len(self.sketch), 8)
+        if rest or not words or not 1 <= self.sketch[0] <= min(words, 3) or self._threshold <= 0:
+            raise ValueError("this is not a theta sketch")
+        return self
