@@ -16,7 +16,7 @@ from airflow.sdk import DAG, CronDataIntervalTimetable
 HOME = Path(os.environ.get("SHARDMILL_HOME", "/opt/shardmill"))
 PIPELINE = str(HOME / "conf/clicks.yaml")
 PYTHON = str(HOME / "dist/environment/bin/python")
-START = dt.datetime(2026, 1, 1, tzinfo=dt.timezone.utc)
+START = dt.datetime(2026, 1, 1, tzinfo=dt.UTC)
 # Days as far back as this are built again if their logs have changed.
 FIRST_DAY = f"{{{{ [macros.ds_add(ds, -7), '{START.date()}'] | max }}}}"
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from shardmill.training.indexing import RowIndex
     from shardmill.training.options import Lists
 
-PipelineLike = Pipeline | str | os.PathLike[str]
+type PipelineLike = Pipeline | str | os.PathLike[str]
 
 
 class Dataset(Selection):

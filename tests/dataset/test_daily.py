@@ -158,12 +158,12 @@ def test_a_later_folder_that_is_still_being_written_is_not_read(days):
     [({}, 9), ({"timezone": "America/Los_Angeles"}, 8), ({"day": "ts", "lateness": "6h"}, 8)],
 )
 def test_the_last_day_is_the_last_complete_one(source, day):
-    moment = dt.datetime(2026, 1, 10, 5, tzinfo=dt.timezone.utc)
+    moment = dt.datetime(2026, 1, 10, 5, tzinfo=dt.UTC)
     assert last_complete_day(Source(**source), moment) == dt.date(2026, 1, day)
 
 
 def test_today_is_not_built_unless_it_is_named(days):
-    today = dt.datetime.now(dt.timezone.utc).date()
+    today = dt.datetime.now(dt.UTC).date()
     days.mill.log(f"{today + dt.timedelta(days=1)}/a.jsonl", [{"id": 1}])
     assert days.daily().summary["days"] == []
 

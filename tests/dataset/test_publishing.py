@@ -72,7 +72,7 @@ def test_a_run_that_is_overtaken_does_not_replace_the_newer_day(days, monkeypatc
 
 def test_a_day_built_under_a_clock_that_runs_ahead_can_be_built_again(days, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(run, "now", lambda: dt.datetime(2099, 1, 1, tzinfo=dt.timezone.utc))
+        patch.setattr(run, "now", lambda: dt.datetime(2099, 1, 1, tzinfo=dt.UTC))
         days.publish(1, [1])
     days.publish(1, [2])
     assert days.ids() == [2]

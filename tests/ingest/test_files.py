@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import tracemalloc
+from compression import zstd
 
 import pyarrow as pa
 import pytest
@@ -37,7 +38,7 @@ JSON = "".join(json.dumps(row) + "\n" for row in ROWS)
         ("a.tsv", CLEAN.replace(",", "\t")),
         ("a.csv.gz", gzip.compress(CLEAN[:14].encode()) + gzip.compress(CLEAN[14:].encode())),
         ("a.csv.bz2", bz2.compress(CLEAN.encode())),
-        ("a.jsonl.zst", pa.compress(JSON.encode(), "zstd", asbytes=True)),
+        ("a.jsonl.zst", zstd.compress(JSON.encode())),
         ("a.ndjson", "\ufeff" + JSON.replace("\n", "\r\n \r\n")),
         ("a.json", JSON.replace('"name"', r'"n\u0061me"')),
         (
@@ -146,7 +147,7 @@ def test_markers_hidden_and_empty_files_are_passed_over(mill):
     [
         ("a.jsonl.gz", gzip.compress),
         ("a.jsonl.bz2", bz2.compress),
-        ("a.jsonl.zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+        ("a.jsonl.zst", zstd.compress),
         ("a.parquet", bytes),
         ("a.tfrecord", bytes),
     ],

@@ -42,7 +42,7 @@ def daily(arguments: Namespace) -> None:
 def _facts(outcomes: list[Outcome]) -> dict[str, Any]:
     counts = Counter(outcome.status for outcome in outcomes)
     return {
-        "counts": {status: counts[status] for status in get_args(Status)},
+        "counts": {status: counts[status] for status in get_args(Status.__value__)},
         "days": [
             {"day": str(outcome.day), "status": outcome.status, "reason": outcome.reason or None}
             | (outcome.manifest.model_dump(include={"run", "rows"}) if outcome.manifest else {})

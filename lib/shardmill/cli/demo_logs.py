@@ -66,7 +66,7 @@ def make_log(day: dt.date, rows: int) -> Log:
     )
     chances = odds / (1 + odds)
 
-    midnight, device_names = dt.datetime.combine(day, dt.time(), dt.timezone.utc), list(_DEVICES)
+    midnight, device_names = dt.datetime.combine(day, dt.time(), dt.UTC), list(_DEVICES)
     times, users = np.sort(random.integers(86_400, size=rows)), random.integers(10**5, size=rows)
     seconds, clicks = random.exponential(20, views.shape).round(1), random.random(rows) < chances
     lines = []

@@ -18,8 +18,8 @@ _DEVIATIONS = 4
 _LARGEST_GAP = 2.3  # Times the square root of 1/n + 1/m; the bound of Kolmogorov and Smirnov.
 _COMPARED_VALUES, _LEAST_COUNT = 64, 5
 
-BySplit = Mapping[str, Statistics]
-Measure = Literal["rows_change", "missing_change", "distance"]
+type BySplit = Mapping[str, Statistics]
+type Measure = Literal["rows_change", "missing_change", "distance"]
 
 
 class Change(Sketch):

@@ -24,11 +24,11 @@ class FeatureStatistics(Sketch):
     distribution: Distribution | None = None
     top: TopValues | None = None
     distinct: Distinct | None = None
-    lengths: "FeatureStatistics | None" = None
+    lengths: FeatureStatistics | None = None
     """Of the outer dimension of a list of any length. Missing lists are left out."""
 
     @classmethod
-    def merged(cls, parts: Sequence["FeatureStatistics"], without: str = "") -> "FeatureStatistics":
+    def merged(cls, parts: Sequence[FeatureStatistics], without: str = "") -> FeatureStatistics:
         fields: dict[str, Any] = {
             name: sum(getattr(part, name) for part in parts)
             for name in ("rows", "missing", "values")
@@ -39,7 +39,7 @@ class FeatureStatistics(Sketch):
                 fields[name] = found[0].merged(found) if found[1:] else found[0]
         return cls(**fields)
 
-    def settled(self, detail: int) -> "FeatureStatistics":
+    def settled(self, detail: int) -> FeatureStatistics:
         """With the samples scaled to all values. Each row must have had the same chance."""
         finite = self.moments.count if self.moments else 0
         return self.model_copy(
@@ -117,7 +117,7 @@ class FeatureStatistics(Sketch):
         return Moments.merged([self.moments, *parts] if self.moments else parts)
 
 
-Statistics = dict[str, FeatureStatistics]
+type Statistics = dict[str, FeatureStatistics]
 """By feature."""
 
 

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import json
-from typing import Annotated, TypeVar
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
@@ -13,8 +13,7 @@ from shardmill.schema.pipeline import Compression
 from shardmill.schema.splits import SplitName
 
 FORMAT_VERSION = 1
-FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
-D = TypeVar("D", bound="Document")
+type FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
 
 
 class _Frozen(BaseModel):
@@ -25,7 +24,7 @@ class Document(_Frozen):
     format_version: int = FORMAT_VERSION
 
     @classmethod
-    def parse(cls: type[D], content: bytes, place: Place) -> D:
+    def parse(cls, content: bytes, place: Place) -> Self:
         version = FORMAT_VERSION
         try:
             document = cls.model_validate_json(content)
@@ -47,7 +46,7 @@ class Document(_Frozen):
 def _version_of(content: bytes) -> int:
     try:
         return int(json.loads(content)["format_version"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return 0
 
 
@@ -81,7 +80,7 @@ class Accounts(_Frozen):
             self.removed.values()
         )
 
-    def __add__(self, other: "Accounts") -> "Accounts":
+    def __add__(self, other: Accounts) -> Accounts:
         steps = self.removed | other.removed
         return Accounts(
             read=self.read + other.read,

@@ -18,12 +18,12 @@ _RUN_TIME = "%Y%m%dT%H%M%S%fZ"
 
 
 def now() -> dt.datetime:
-    return dt.datetime.now(dt.timezone.utc)
+    return dt.datetime.now(dt.UTC)
 
 
 def start_of(run_name: str) -> dt.datetime:
     started = dt.datetime.strptime(run_name.partition("-")[0], _RUN_TIME)
-    return started.replace(tzinfo=dt.timezone.utc)
+    return started.replace(tzinfo=dt.UTC)
 
 
 def new_run_name() -> str:
@@ -40,7 +40,7 @@ class Run:
     """The number of the day's manifest when the run started."""
 
     @classmethod
-    def start(cls, store: Store, day: Day) -> "Run":
+    def start(cls, store: Store, day: Day) -> Run:
         return cls(store, day, new_run_name(), store.last_version(day))
 
     @property

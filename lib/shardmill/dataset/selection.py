@@ -4,7 +4,7 @@ import dataclasses
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self
 
 from shardmill.dataset.manifest import Accounts, Manifest
 from shardmill.dataset.run import Run
@@ -13,8 +13,6 @@ from shardmill.dataset.store import Day, DayLike, Store, as_day, day_name, is_be
 from shardmill.errors import DatasetError, PipelineError, suggest
 from shardmill.schema.evolution import Definition, clashes
 from shardmill.schema.schema import Schema
-
-S = TypeVar("S", bound="Selection")
 
 
 class Shard(NamedTuple):
@@ -46,7 +44,7 @@ class Selection:
     splits: tuple[str, ...]
 
     @classmethod
-    def open(cls: type[S], path: str | os.PathLike[str]) -> S:
+    def open(cls, path: str | os.PathLike[str]) -> Self:
         store = Store(path)
         manifests = store.current()
         if not manifests:
@@ -58,7 +56,7 @@ class Selection:
         splits = definition.splits.names if definition.splits else ["train"]
         return cls(store, definition.stored, tuple(manifests), tuple(splits))
 
-    def select(self: S, split: str | None = None, start: DayLike = None, end: DayLike = None) -> S:
+    def select(self, split: str | None = None, start: DayLike = None, end: DayLike = None) -> Self:
         """Narrow to one split, or to the days from `start` to `end`, both included."""
         if split is not None and split not in self.splits:
             hint = suggest(split, self.splits) or f" It has {', '.join(self.splits)}."

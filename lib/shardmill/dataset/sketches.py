@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 from pydantic import BaseModel, ConfigDict, model_validator
 
-Numbers = npt.NDArray[Any]
+type Numbers = npt.NDArray[Any]
 _TOP_VALUES = 256
 _THINNED_POINTS = 256
 _THETA_HEAD = struct.Struct("<BBBxxBHI4xq")
@@ -41,7 +41,7 @@ class Moments(Sketch):
     is_exact: bool = True
 
     @classmethod
-    def merged(cls, parts: Sequence["Moments"]) -> "Moments":
+    def merged(cls, parts: Sequence[Moments]) -> Moments:
         filled = [part for part in parts if part.count]
         count = sum(part.count for part in filled)
         origin = filled[0].mean if filled else 0
@@ -72,7 +72,7 @@ class Sampled(Sketch):
     is_exact: bool
 
     @staticmethod
-    def _pooled(parts: Sequence["Sampled"]) -> dict[str, Any]:
+    def _pooled(parts: Sequence[Sampled]) -> dict[str, Any]:
         total = sum(part.total for part in parts)
         variance = sum(part.total**2 / part.draws for part in parts if part.draws)
         return {"total": total, "draws": total**2 / variance if variance else 0}
@@ -93,7 +93,7 @@ class Distribution(Sampled):
         return np.frombuffer(self.points, offset=len(self.points) // 2)
 
     @classmethod
-    def merged(cls, parts: Sequence["Distribution"]) -> "Distribution":
+    def merged(cls, parts: Sequence[Distribution]) -> Distribution:
         values = np.concatenate([part.values for part in parts])
         order = values.argsort(kind="stable")
         values, counts = values[order], np.concatenate([part.counts for part in parts])[order]
@@ -106,7 +106,7 @@ class Distribution(Sampled):
         )
 
     @classmethod
-    def of(cls, values: Numbers, counts: Numbers, draws: float, most: int) -> "Distribution":
+    def of(cls, values: Numbers, counts: Numbers, draws: float, most: int) -> Distribution:
         """Keeps up to `most` distinct values whole; of more, only evenly spaced quantiles."""
         below, points = counts.cumsum(), min(_THINNED_POINTS, most // 2)
         total, is_exact = float(below[-1]), len(values) <= most
@@ -121,7 +121,7 @@ class Distribution(Sampled):
             is_exact=is_exact,
         )
 
-    def settled(self, total: int, most: int) -> "Distribution":
+    def settled(self, total: int, most: int) -> Distribution:
         """Scaled to stand for `total` values, and no larger than `of` would make it."""
         if total == self.total and len(self.values) <= most:
             return self
@@ -148,7 +148,7 @@ class TopValues(Sampled):
     """How much any value's count, listed or not, may lack because lists were cut."""
 
     @classmethod
-    def merged(cls, parts: Sequence["TopValues"]) -> "TopValues":
+    def merged(cls, parts: Sequence[TopValues]) -> TopValues:
         counts: dict[str, float] = {}
         for part in parts:
             for value, count in part.counts.items():
@@ -161,7 +161,7 @@ class TopValues(Sampled):
             **cls._pooled(parts),
         )
 
-    def settled(self, total: int) -> "TopValues":
+    def settled(self, total: int) -> TopValues:
         """Scaled to stand for `total` values."""
         if (factor := total / self.total) == 1:
             return self

@@ -1,7 +1,7 @@
 """Each run's statistics file, and their sum over a selection. No shard is read."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from itertools import batched
 
 from pydantic import ConfigDict
 
@@ -14,8 +14,6 @@ from shardmill.dataset.storage import overlapped
 from shardmill.dataset.store import Day, Store, day_name
 from shardmill.errors import DatasetError
 
-T = TypeVar("T")
-R = TypeVar("R")
 _READ_TOGETHER = 16
 
 
@@ -70,10 +68,9 @@ def read_days(runs: Sequence[Run]) -> Iterator[DayStatistics]:
     return (day for group in read_in_groups(read_day, runs) for day in group)
 
 
-def read_in_groups(read: Callable[[T], R], items: Sequence[T]) -> Iterator[list[R]]:
+def read_in_groups[T, R](read: Callable[[T], R], items: Iterable[T]) -> Iterator[list[R]]:
     """Statistics are too large to hold for every task, or every day, at once."""
-    for first in range(0, len(items), _READ_TOGETHER):
-        yield overlapped(read, items[first : first + _READ_TOGETHER])
+    return (overlapped(read, group) for group in batched(items, _READ_TOGETHER, strict=False))
 
 
 def read_day(run: Run) -> DayStatistics:

@@ -9,16 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, cast
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.errors import SetupError
-
-T = TypeVar("T")
-R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
 
 DRAFT_NAME = r"\.[0-9a-f]{32}\.tmp"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
@@ -27,7 +23,7 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 _REQUESTS_AT_ONCE = 32
 
 
-def overlapped(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def overlapped[T, R](request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """The results in order. An object store is slow to answer, but answers many at once."""
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(request, items))
@@ -44,11 +40,11 @@ def as_os_errors() -> Iterator[None]:
         raise OSError(errno.EIO, str(error) or type(error).__name__) from error
 
 
-def _naming_itself(method: F) -> F:
+def _naming_itself[F: Callable[..., Any]](method: F) -> F:
     """Any failure is an OSError that names the place."""
 
     @functools.wraps(method)
-    def call(place: "Place", *arguments: Any, **keys: Any) -> Any:
+    def call(place: Place, *arguments: Any, **keys: Any) -> Any:
         try:
             with as_os_errors():
                 return method(place, *arguments, **keys)
@@ -69,7 +65,7 @@ class Place:
     path: str
 
     @classmethod
-    def of(cls, location: str | os.PathLike[str]) -> "Place":
+    def of(cls, location: str | os.PathLike[str]) -> Place:
         text = os.fspath(location)
         scheme, _, rest = text.partition("://") if "://" in text else ("file", "", text)
         if scheme == "file":
@@ -85,7 +81,7 @@ class Place:
         return self.path.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Place":
+    def parent(self) -> Place:
         return Place(self.scheme, self.path.rpartition("/")[0])
 
     @property
@@ -103,13 +99,13 @@ class Place:
             way = f"in a checkout of shardmill, run pip install '.[{extra}]'" if extra else error
             raise SetupError(f"cannot open {self}: {way}") from None
 
-    def __truediv__(self, name: str) -> "Place":
+    def __truediv__(self, name: str) -> Place:
         return Place(self.scheme, f"{self.path}/{name}")
 
     def __str__(self) -> str:
         return self.path if self.is_local else self.uri
 
-    def found(self, listed: str) -> "Place":
+    def found(self, listed: str) -> Place:
         """The place of a name that this one's file system listed."""
         if self.is_local or not listed.startswith("/"):
             return Place(self.scheme, listed)
@@ -147,7 +143,7 @@ class Place:
         """What the folder holds, by name; nothing if it is absent."""
         try:
             listed = self.fs.ls(str(self), detail=True)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return {}
         places = ((self.found(entry["name"].rstrip("/")), entry) for entry in listed)
         return {place.name: entry for place, entry in places if place != self}
@@ -184,7 +180,7 @@ class Place:
 
     # An object store's `mv` and `rm` would take * and [ in a path for a pattern.
     @_naming_itself
-    def move_to(self, target: "Place") -> None:
+    def move_to(self, target: Place) -> None:
         if self._is_object_store:
             self.fs.cp_file(str(self), str(target))
             self.remove_file()
@@ -229,7 +225,7 @@ class Place:
                 raise FileExistsError(errno.EEXIST, "it is there already") from error
             raise
 
-    def _link_to(self, target: "Place") -> None:
+    def _link_to(self, target: Place) -> None:
         if self.is_local:
             try:
                 return os.link(self.path, target.path)

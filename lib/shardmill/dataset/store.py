@@ -11,9 +11,9 @@ from shardmill.dataset.storage import Place, overlapped
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.schema.evolution import Definition
 
-Day = dt.date | None
+type Day = dt.date | None
 """None is the one partition of an undated dataset."""
-DayLike = dt.date | str | None
+type DayLike = dt.date | str | None
 
 UNDATED = "undated"
 FOLDERS = ("manifests", "runs", "schemas", "vocabularies")
@@ -73,7 +73,7 @@ class Store:
     def manifests(self, versions: Iterable[tuple[Day, int]]) -> list[Manifest]:
         places = [self.manifest_place(*version) for version in versions]
         contents = map(_read, places) if self.root.is_local else overlapped(_read, places)
-        return list(map(Manifest.parse, contents, places))
+        return list(map(Manifest.parse, contents, places, strict=True))
 
     def current(self, start: Day = None, end: Day = None) -> list[Manifest]:
         """The newest manifest of each day, both ends included."""

@@ -20,7 +20,7 @@ def problems_of(selection: Selection) -> Iterator[str | None]:
             return str(error)
         return None
 
-    pool = ThreadPoolExecutor(min(2 * (os.cpu_count() or 1), 16))
+    pool = ThreadPoolExecutor(min(2 * (os.process_cpu_count() or 1), 16))
     try:
         yield from pool.map(problem, selection.shards)
     finally:

@@ -13,7 +13,7 @@ from shardmill.dataset.storage import Place
 from shardmill.dataset.store import Store
 from shardmill.errors import DatasetError
 
-Value = str | bytes | int
+type Value = str | bytes | int
 TYPES = ("string", "bytes", "int64")
 
 
@@ -23,7 +23,7 @@ class _Vocabulary(BaseModel):
     """In id order. Bytes are in hexadecimal."""
 
     @classmethod
-    def of(cls, kind: str, values: Sequence[Value]) -> "_Vocabulary":
+    def of(cls, kind: str, values: Sequence[Value]) -> _Vocabulary:
         stored = [value.hex() if isinstance(value, bytes) else value for value in values]
         return cls.model_validate({"type": kind, "values": stored})
 

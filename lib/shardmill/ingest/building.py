@@ -34,7 +34,7 @@ def build_day(
     day: Day,
     spark: LazySpark,
     *,
-    frame: "DataFrame | None" = None,
+    frame: DataFrame | None = None,
     allow_change: bool = False,
 ) -> Manifest:
     """Publish the day from `frame`, or else from the pipeline's source; or change nothing."""
@@ -67,7 +67,7 @@ def check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
         )
 
 
-def _run_tasks(job: Job, inputs: Inputs, frame: "DataFrame | None", spark: LazySpark) -> str:
+def _run_tasks(job: Job, inputs: Inputs, frame: DataFrame | None, spark: LazySpark) -> str:
     """Returns the name of the writer that was used."""
     pipeline = job.pipeline
     has_steps = pipeline.transform or pipeline.has_steps_across_rows

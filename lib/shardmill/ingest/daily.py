@@ -20,7 +20,7 @@ from shardmill.schema.evolution import Definition
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import Source
 
-Status = Literal["built", "due", "up_to_date", "waiting", "failed"]
+type Status = Literal["built", "due", "up_to_date", "waiting", "failed"]
 _DAY = dt.timedelta(days=1)
 
 
@@ -60,7 +60,7 @@ class Daily:
             try:
                 published = store.manifests((day, n) for n in versions.get(day, [])[-1:])
                 return self._judge(day, survey, published[0] if published else None)
-            except (PipelineError, SetupError):
+            except PipelineError, SetupError:
                 raise
             except (ShardmillError, OSError) as error:
                 return Outcome(day, "failed", str(error))

@@ -36,7 +36,7 @@ class Detail(NamedTuple):
     top_values: int
 
     @classmethod
-    def of(cls, schema: Schema) -> "Detail":
+    def of(cls, schema: Schema) -> Detail:
         is_wide = len(schema.features) > _WIDE_FEATURES
         return cls(4096, 256, 128, 16) if is_wide else cls(32_768, 1024, 1024, 256)
 

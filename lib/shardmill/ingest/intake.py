@@ -22,7 +22,7 @@ from shardmill.records.hashing import scrambled, xxh64
 from shardmill.records.jit import Ints
 from shardmill.schema.pipeline import Pipeline
 
-Columns = dict[str, pa.Array]
+type Columns = dict[str, pa.Array]
 
 
 class Intake:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from shardmill.dataset.run import Run
 from shardmill.dataset.storage import Place
@@ -11,7 +10,6 @@ from shardmill.errors import InputError, PipelineError, SetupError
 from shardmill.records.hashing import hash_text
 from shardmill.schema.pipeline import Pipeline
 
-T = TypeVar("T")
 _REFUSALS = {kind.__name__: kind for kind in (InputError, PipelineError)}
 
 
@@ -30,7 +28,7 @@ class Job:
             "\0".join(map(str, [day_name(self.day), *names])), self.pipeline.output.seed
         )
 
-    def guarded(self, output: Iterator[T]) -> Iterator[T]:
+    def guarded[T](self, output: Iterator[T]) -> Iterator[T]:
         """Run a task so that bad input stops the job with its own message, and without retries."""
         if not self.run.claim.exists():
             raise SetupError(

@@ -53,7 +53,7 @@ class Layout:
     shards_per_bucket: Ints
 
     @classmethod
-    def plan(cls, pipeline: Pipeline, sizes: Sequence[Size], *, shard_per_task: bool) -> "Layout":
+    def plan(cls, pipeline: Pipeline, sizes: Sequence[Size], *, shard_per_task: bool) -> Layout:
         framing = 16 + sum(len(slot.key) + 9 for slot in pipeline.schema.slots())
         plans = []
         for split, size in zip(pipeline.split_names, sizes, strict=True):

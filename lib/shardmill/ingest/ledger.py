@@ -36,7 +36,7 @@ class Tally(BaseModel):
     def entry(self) -> Rows:
         return Rows.for_ledger(TALLY, self.model_dump_json().encode())
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         self.rows += other.rows
         self.found |= other.found
         self.nearby |= other.nearby

@@ -49,7 +49,7 @@ class Receipt(BaseModel):
     """By split."""
 
 
-Writer = Callable[[Job, WrittenShard, Iterator[Spans]], Iterator[pa.RecordBatch]]
+type Writer = Callable[[Job, WrittenShard, Iterator[Spans]], Iterator[pa.RecordBatch]]
 """Places one shard's framed records, by itself or by handing them on to Spark."""
 
 

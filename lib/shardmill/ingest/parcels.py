@@ -29,7 +29,7 @@ class Parcel(NamedTuple):
     """From each row's file and place in it; None where Spark keeps no order to rely on."""
     is_cut: bool = False
     """Whether the file goes on in another piece."""
-    parts: Sequence["Parcel"] = ()
+    parts: Sequence[Parcel] = ()
     """The parcels of small files that this one joins; `origin` and `piece` are the first's."""
 
     @property
@@ -42,7 +42,7 @@ class Parcel(NamedTuple):
         return origins.take(self._for_rows(range(len(origins)))[rows])
 
     @property
-    def _parts(self) -> Sequence["Parcel"]:
+    def _parts(self) -> Sequence[Parcel]:
         return self.parts or [self]
 
     def _for_rows(self, of_parts: Sequence[int]) -> Ints:

@@ -25,8 +25,8 @@ from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import Source
 from shardmill.schema.steps import Group
 
-Event = Mapping[str, Any] | str | bytes
-Request = Event | Sequence[Event]
+type Event = Mapping[str, Any] | str | bytes
+type Request = Event | Sequence[Event]
 _AS_GIVEN = dict.fromkeys(["from_", "expr", "format"])
 
 

@@ -24,17 +24,17 @@ class Rows(NamedTuple):
     """Columns that later steps need."""
 
     @classmethod
-    def for_ledger(cls, order: int, entry: bytes) -> "Rows":
+    def for_ledger(cls, order: int, entry: bytes) -> Rows:
         content = Strings(np.frombuffer(entry, np.uint8), np.array([0, len(entry)]))
         return cls(np.array([order]), np.array([LEDGER]), content.spans())
 
     @classmethod
-    def without_cells(cls, count: int, carried: Mapping[str, pa.Array]) -> "Rows":
+    def without_cells(cls, count: int, carried: Mapping[str, pa.Array]) -> Rows:
         zeros = np.zeros(count, np.int64)
         return cls(zeros, zeros, Spans(np.empty(0, np.uint8), zeros, zeros), carried)
 
     @classmethod
-    def from_arrow(cls, batch: pa.RecordBatch) -> "Rows":
+    def from_arrow(cls, batch: pa.RecordBatch) -> Rows:
         keys, splits = (numbers_of(batch[name]) for name in (KEY, SPLIT))
         others = {n: batch[n] for n in batch.schema.names if n not in (KEY, SPLIT, CELLS)}
         return cls(keys, splits, Strings.of(batch[CELLS]).spans(), others)
@@ -57,7 +57,7 @@ class Rows(NamedTuple):
             schema,
         )
 
-    def where(self, kept: Flags) -> "Rows":
+    def where(self, kept: Flags) -> Rows:
         if kept.all():
             return self
         carried = {name: values.filter(kept) for name, values in self.carried.items()}

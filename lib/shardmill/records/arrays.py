@@ -103,7 +103,7 @@ class Strings(NamedTuple):
     offsets: Ints
 
     @classmethod
-    def of(cls, array: pa.Array) -> "Strings":
+    def of(cls, array: pa.Array) -> Strings:
         if not len(array):
             return cls(np.empty(0, np.uint8), np.zeros(1, np.int64))
         _, offsets, data = array.buffers()
@@ -115,11 +115,11 @@ class Strings(NamedTuple):
             np.frombuffer(data or b"", np.uint8), np.asarray(bounds[array.offset :], np.int64)
         )
 
-    def joined(self, groups: Ints) -> "Strings":
+    def joined(self, groups: Ints) -> Strings:
         """One string for each run of strings that the offsets `groups` delimit."""
         return Strings(self.data, self.offsets[groups])
 
-    def spans(self) -> "Spans":
+    def spans(self) -> Spans:
         return Spans(self.data, self.offsets[:-1], self.offsets[1:])
 
     def to_arrow(self, present: Flags | None = None, *, text: bool = False) -> pa.Array:
@@ -139,7 +139,7 @@ class Spans(NamedTuple):
     def size(self) -> int:
         return len(self.starts)
 
-    def take(self, selection: Ints | Flags | slice) -> "Spans":
+    def take(self, selection: Ints | Flags | slice) -> Spans:
         return Spans(self.data, self.starts[selection], self.ends[selection])
 
     def bytes_at(self, index: int) -> bytes:

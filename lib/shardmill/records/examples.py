@@ -30,11 +30,11 @@ class DecodeError(ValueError):
     """Records do not hold what their schema says. The caller knows which file they are from."""
 
     @classmethod
-    def unfit(cls, name: str) -> "DecodeError":
+    def unfit(cls, name: str) -> DecodeError:
         return cls(f"a record's '{name}' is not what the schema says")
 
     @classmethod
-    def not_text(cls, name: str) -> "DecodeError":
+    def not_text(cls, name: str) -> DecodeError:
         return cls(f"a record's '{name}' is not UTF-8 text")
 
 

@@ -31,7 +31,7 @@ are of distances from `origin`, the first value, so that a large mean costs no p
 and `most` are the range of integers, which `low` and `high` would round. Of a tensor, only the
 first values are `examined`, and none is hashed.
 """
-Tallies = Annotated[npt.NDArray[Any], numba.types.Array(numba.from_dtype(TALLY), 1, "C")]
+type Tallies = Annotated[npt.NDArray[Any], numba.types.Array(numba.from_dtype(TALLY), 1, "C")]
 
 
 class Gathered(NamedTuple):

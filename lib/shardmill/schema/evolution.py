@@ -30,7 +30,7 @@ class Definition(Model):
     history: dict[str, History] = {}
 
     @classmethod
-    def of(cls, pipeline: Pipeline) -> "Definition":
+    def of(cls, pipeline: Pipeline) -> Definition:
         return cls(
             stored=pipeline.schema,
             splits=pipeline.splits,

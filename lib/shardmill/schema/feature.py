@@ -9,19 +9,19 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from shardmill.schema.model import Model, Several
 
-PlainType = Literal["int64", "float32", "string", "bytes", "bool", "timestamp"]
-RawOnlyType = Literal[
+type PlainType = Literal["int64", "float32", "string", "bytes", "bool", "timestamp"]
+type RawOnlyType = Literal[
     "float64", "float16", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8"
 ]
 TEXT_TYPES = ("string", "bytes", "json")
 EPOCH_UNITS_PER_SECOND = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 MAX_RANK = 8
 
-Side = Annotated[
+type Side = Annotated[
     Literal["start", "end"] | None,
     BeforeValidator(lambda side: "end" if side is True else side or None),
 ]
-Text = Annotated[str, BeforeValidator(lambda text: str(text) if type(text) is int else text)]
+type Text = Annotated[str, BeforeValidator(lambda text: str(text) if type(text) is int else text)]
 
 
 class Column(Model):
@@ -74,7 +74,7 @@ class Column(Model):
         return "" if self.type in TEXT_TYPES else 0
 
     @model_validator(mode="after")
-    def _check_list_keys(self) -> "Column":
+    def _check_list_keys(self) -> Column:
         for key in ("separator", "entries", "nulls", "fill", "pad", "truncate", "max_length"):
             if not self.shape and getattr(self, key) != Column.model_fields[key].default:
                 raise ValueError(f"`{key}` is for lists: add a shape, such as `shape: [null]`")
@@ -90,7 +90,7 @@ class Column(Model):
         return self
 
     @model_validator(mode="after")
-    def _check_format(self) -> "Column":
+    def _check_format(self) -> Column:
         if self.format is None:
             return self
         if self.type == "timestamp":
@@ -143,10 +143,10 @@ class Feature(Column):
         return np.broadcast_to(np.array(self.default, self.dtype), sizes)
 
     @model_validator(mode="after")
-    def _check_meaning(self) -> "Feature":
+    def _check_meaning(self) -> Feature:
         if self.expr and self.from_:
             raise ValueError("give `from` or `expr`, not both")
-        if self.encoding is None and self.type in get_args(RawOnlyType):
+        if self.encoding is None and self.type in get_args(RawOnlyType.__value__):
             raise ValueError(
                 f"an Example has no {self.type}: use int64 or float32, or add `encoding: raw`"
             )
@@ -159,7 +159,7 @@ class Feature(Column):
         return self
 
     @model_validator(mode="after")
-    def _check_default(self) -> "Feature":
+    def _check_default(self) -> Feature:
         if self.default is None or (self.is_ragged and self.default == []):
             return self
         if self.is_ragged:

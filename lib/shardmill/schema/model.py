@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic._internal._model_construction import ModelMetaclass
@@ -11,10 +11,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from shardmill.errors import PipelineError, suggest
 
-T = TypeVar("T")
-M = TypeVar("M", bound="Model")
-
-Several = Annotated[
+type Several[T] = Annotated[
     tuple[T, ...],
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
 ]
@@ -80,7 +77,7 @@ class Model(BaseModel, metaclass=_ExplainsErrors):
     def _expand_shorthand(cls, given: Any) -> Any:
         return given
 
-    def replace(self: M, **changes: Any) -> M:
+    def replace(self, **changes: Any) -> Self:
         """A copy with some keys changed, checked again."""
         current = {name: getattr(self, name) for name in self.model_fields_set}
         return type(self)(**current | changes)

@@ -11,7 +11,7 @@ from shardmill.schema.slots import Slot
 SEQUENCE_PARENT = "##SEQUENCE##"
 """The struct under which TensorFlow Metadata expects feature lists."""
 
-Message = list[tuple[str, Any]]
+type Message = list[tuple[str, Any]]
 
 
 def pbtxt_source(schema: Schema) -> str:

@@ -16,7 +16,7 @@ from shardmill.schema.source import Location, Source, with_environment
 from shardmill.schema.splits import Seed, Splits
 from shardmill.schema.steps import Dedupe, Group, History, Sample
 
-Compression = Literal["none", "gzip", "zlib"]
+type Compression = Literal["none", "gzip", "zlib"]
 MAX_SHARDS = 99_999
 
 
@@ -79,7 +79,7 @@ class Pipeline(Model):
     drift: Drift = Field(default_factory=Drift)
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> "Pipeline":
+    def from_file(cls, path: str | os.PathLike[str]) -> Pipeline:
         """Read a pipeline file. Relative paths in it start at the file's folder."""
         with explained(f"mistakes in {path}"):
             pipeline = cls.model_validate(read_keys(Path(path)))
@@ -173,7 +173,7 @@ class Pipeline(Model):
         }
 
     @model_validator(mode="after")
-    def _check_references(self) -> "Pipeline":
+    def _check_references(self) -> Pipeline:
         check_references(self)
         return self
 

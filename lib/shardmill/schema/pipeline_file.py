@@ -27,7 +27,7 @@ def read_keys(path: Path) -> dict[str, Any]:
     return {"name": path.stem} | keys
 
 
-def anchored(pipeline: "Pipeline", folder: str) -> "Pipeline":
+def anchored(pipeline: Pipeline, folder: str) -> Pipeline:
     output, transform = pipeline.output, pipeline.transform
     return pipeline.replace(
         source=_anchored_source(pipeline.source, folder),

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _KEY_TYPES = ["string", "bytes", "int64", "timestamp"]
 
 
-def check_references(pipeline: "Pipeline") -> None:
+def check_references(pipeline: Pipeline) -> None:
     for name, place in pipeline.step_columns.items():
         _check_scalar(pipeline, place, name)
     if day := pipeline.source.day:
@@ -36,7 +36,7 @@ def check_references(pipeline: "Pipeline") -> None:
         _check_known("output.shards", pipeline.output.shards, pipeline.split_names, "a split")
 
 
-def _check_sample(pipeline: "Pipeline", sample: Sample) -> None:
+def _check_sample(pipeline: Pipeline, sample: Sample) -> None:
     labels = [name for name, feature in pipeline.features.items() if feature.role == "label"]
     _check_known("sample.label", [sample.label], labels, "a feature with `role: label`")
     _check_known("sample", ["train"], pipeline.split_names, "a split")
@@ -47,14 +47,14 @@ def _check_sample(pipeline: "Pipeline", sample: Sample) -> None:
         raise ValueError("sample.weight: a feature has this name already")
 
 
-def _column(pipeline: "Pipeline", place: str, name: str) -> Column:
+def _column(pipeline: Pipeline, place: str, name: str) -> Column:
     try:
         return pipeline.column(name)
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from None
 
 
-def _check_scalar(pipeline: "Pipeline", place: str, name: str, *types: str) -> None:
+def _check_scalar(pipeline: Pipeline, place: str, name: str, *types: str) -> None:
     column = _column(pipeline, place, name)
     if column.shape or (types and column.type not in types):
         raise ValueError(f"{place}: '{name}' must be a single {' or '.join(types) or 'value'}")

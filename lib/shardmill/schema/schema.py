@@ -13,8 +13,8 @@ from shardmill.schema.slots import Slot, slots_of
 if TYPE_CHECKING:
     import pyarrow as pa
 
-RecordType = Literal["example", "sequence_example"]
-RowsPerRecord = Annotated[int, Field(ge=1, le=65_536)]
+type RecordType = Literal["example", "sequence_example"]
+type RowsPerRecord = Annotated[int, Field(ge=1, le=65_536)]
 ROW_COUNT = "_rows"
 """The key under which a packed record says how many rows it holds."""
 
@@ -33,7 +33,7 @@ class Schema(Model):
     rows_per_record: RowsPerRecord = 1
 
     @model_validator(mode="after")
-    def _check_features(self) -> "Schema":
+    def _check_features(self) -> Schema:
         if len(weights := self.names("weight")) > 1:
             raise ValueError(f"only one feature can be the weight, not {' and '.join(weights)}")
         if weights and not self.names("label"):
@@ -50,12 +50,12 @@ class Schema(Model):
         return self
 
     @property
-    def unpacked(self) -> "Schema":
+    def unpacked(self) -> Schema:
         """The same features, one row to a record."""
         return self.model_copy(update={"rows_per_record": 1})
 
     @property
-    def as_stored(self) -> "Schema":
+    def as_stored(self) -> Schema:
         """What one record holds: for packed records, a list of each feature and the row count."""
         if self.rows_per_record == 1:
             return self
@@ -69,7 +69,7 @@ class Schema(Model):
         """The features with this role: input, label or weight."""
         return [name for name, feature in self.features.items() if feature.role == role]
 
-    def only(self, *names: str) -> "Schema":
+    def only(self, *names: str) -> Schema:
         """The same schema with just these features."""
         for name in names:
             if name not in self.features:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from shardmill.schema.feature import Column, Feature
 
-Kind = Literal["bytes", "float", "int64"]
+type Kind = Literal["bytes", "float", "int64"]
 
 
 @dataclass(frozen=True)

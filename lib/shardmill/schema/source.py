@@ -13,7 +13,7 @@ from shardmill.errors import PipelineError, suggest
 from shardmill.schema.feature import Column, Text
 from shardmill.schema.model import Model, Several
 
-Format = Literal["jsonl", "csv", "tsv", "parquet", "regex", "tfrecord"]
+type Format = Literal["jsonl", "csv", "tsv", "parquet", "regex", "tfrecord"]
 _DATE = re.compile(r"\{date(?::([^}]*))?\}")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400}
 
@@ -51,12 +51,12 @@ def _duration(given: Any) -> Any:
     return dt.timedelta(seconds=int(match[1]) * _SECONDS[match[2]])
 
 
-Location = Annotated[
+type Location = Annotated[
     str,
     BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
     AfterValidator(_refuse_credentials),
 ]
-Duration = Annotated[dt.timedelta, BeforeValidator(_duration)]
+type Duration = Annotated[dt.timedelta, BeforeValidator(_duration)]
 
 
 class Source(Model):
@@ -68,7 +68,7 @@ class Source(Model):
     format: Format | None = None
     reader: Literal["native", "spark"] = "native"
     types: dict[str, Column] = {}
-    also: dict[str, "SideInput"] = {}
+    also: dict[str, SideInput] = {}
 
     encoding: str = "utf-8"
     columns: tuple[Text, ...] = ()
@@ -111,12 +111,12 @@ class Source(Model):
     def _check_timezone(cls, zone: str) -> str:
         try:
             return ZoneInfo(zone).key
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             hint = suggest(zone, available_timezones())
             raise ValueError(f"'{zone}' is not a time zone name.{hint}") from None
 
     @model_validator(mode="after")
-    def _check_combination(self) -> "Source":
+    def _check_combination(self) -> Source:
         if self.path and self.table:
             raise ValueError("give `path` or `table`, not both")
         if self.partition and not self.table:

@@ -8,8 +8,8 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from shardmill.schema.model import Model
 
-SplitName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
+type SplitName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
+type Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Splits(Model):
@@ -25,7 +25,7 @@ class Splits(Model):
         return list(self.shares or self.until)
 
     @model_validator(mode="after")
-    def _check_rule(self) -> "Splits":
+    def _check_rule(self) -> Splits:
         if bool(self.shares) == bool(self.until):
             raise ValueError("give either `shares` or `until`")
         if self.shares and not math.isclose(total := sum(self.shares.values()), 1):

@@ -15,7 +15,7 @@ from shardmill.training.options import Lists
 class Ragged(NamedTuple):
     """Lists of any length: list i is `values[offsets[i] : offsets[i + 1]]`."""
 
-    values: "npt.NDArray[Any] | Ragged"
+    values: npt.NDArray[Any] | Ragged
     offsets: Ints
 
 

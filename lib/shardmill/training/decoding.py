@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -15,18 +14,17 @@ from shardmill.records.examples import DecodeError
 from shardmill.schema.schema import Schema
 from shardmill.training.plan import Group
 
-T = TypeVar("T")
 # More would only wait for Python's lock, or take the cores that the training needs.
-THREADS = min(max((os.cpu_count() or 1) // 2, 1), 4)
+THREADS = min(max((os.process_cpu_count() or 1) // 2, 1), 4)
 
 
 class Decoding:
     def __init__(self, schema: Schema, root: Place) -> None:
         self._decoder, self._root = Decoder(schema), root
 
-    def __call__(
+    def __call__[T](
         self, groups: Iterator[Group], finish: Callable[[pa.RecordBatch, list[int]], T]
-    ) -> Generator[T, None, None]:
+    ) -> Generator[T]:
         """What `finish` makes of each group's rows and bounds, in order."""
         ahead: deque[Future[T]] = deque()
         pool = ThreadPoolExecutor(THREADS, "shardmill-decode")

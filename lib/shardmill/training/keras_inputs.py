@@ -22,8 +22,8 @@ def inputs_of(schema: Schema, features: Sequence[str] | None) -> Schema:
 
 
 def check_lists(lists: str) -> None:
-    if lists not in get_args(Lists):
-        raise PipelineError(f"lists: '{lists}' is not one of {', '.join(get_args(Lists))}")
+    if lists not in (forms := get_args(Lists.__value__)):
+        raise PipelineError(f"lists: '{lists}' is not one of {', '.join(forms)}")
 
 
 def dtype_of(feature: Feature) -> str:

@@ -10,7 +10,7 @@ from shardmill.records.arrays import Spans, offsets_of
 from shardmill.training.records import Records
 from shardmill.training.shares import Part, count_rows
 
-Read = Callable[[Shard], Iterator[Spans]]
+type Read = Callable[[Shard], Iterator[Spans]]
 
 
 class Lane:

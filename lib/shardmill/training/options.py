@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from shardmill.schema.model import Model, Several
 from shardmill.schema.splits import Seed
 
-Lists = Literal["ragged", "sparse", "padded"]
-_Weights = dict[int | float | str, Annotated[float, Field(ge=0, allow_inf_nan=False)]]
-_Cache = Annotated[
+type Lists = Literal["ragged", "sparse", "padded"]
+type _Weights = dict[int | float | str, Annotated[float, Field(ge=0, allow_inf_nan=False)]]
+type _Cache = Annotated[
     bool | str, BeforeValidator(lambda to: os.fspath(to) if isinstance(to, os.PathLike) else to)
 ]
 
@@ -50,7 +50,7 @@ class Options(Model):
         return {key: None if key in tuned and v in (0, -1) else v for key, v in given.items()}
 
     @model_validator(mode="after")
-    def _check_combination(self) -> "Options":
+    def _check_combination(self) -> Options:
         index, count = self.worker
         if index >= count:
             raise ValueError(f"`worker` is (index, count), with an index from 0 to {count - 1}")

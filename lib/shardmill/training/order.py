@@ -75,7 +75,8 @@ class Mix:
         return (self._sizes * window + self._phases) // self._windows
 
     def _rows_before(self, window: int) -> int:
-        return sum(map(Lane.rows_before, self._lanes, self._records_before(window).tolist()))
+        records = self._records_before(window).tolist()
+        return sum(map(Lane.rows_before, self._lanes, records, strict=True))
 
     def _permutation(self, size: int, name: str) -> Ints:
         """By our own hash, so that a saved position outlives an upgrade of NumPy."""

@@ -21,7 +21,7 @@ class Position(NamedTuple):
     """How many processes took turns to make the batches."""
 
     @classmethod
-    def start(cls, selection: Selection, options: Options) -> "Position":
+    def start(cls, selection: Selection, options: Options) -> Position:
         facts = (
             [(str(s.day), s.split, s.rows, s.bytes, s.checksum) for s in selection.shards],
             options.model_dump(include=_ORDER_KEYS),

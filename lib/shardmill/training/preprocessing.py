@@ -14,7 +14,7 @@ from shardmill.schema.feature import Feature
 from shardmill.training.keras_inputs import inputs_of
 
 PADDING, UNKNOWN, FIRST_KNOWN = 0, 1, 2
-Rule = dict[str, Any]
+type Rule = dict[str, Any]
 """As JSON: `vocabulary` (`is_hex` for bytes), or `bins`, or `mean` and `deviation`."""
 
 

@@ -18,7 +18,7 @@ class Records(NamedTuple):
     wanted: Ints
 
     @classmethod
-    def join(cls, pieces: Sequence["Records"]) -> "Records":
+    def join(cls, pieces: Sequence[Records]) -> Records:
         if len(pieces) == 1:
             return pieces[0]
         spans, *counts = zip(*pieces, strict=True)
@@ -32,10 +32,10 @@ class Records(NamedTuple):
     def rows(self) -> int:
         return int(self.wanted.sum())
 
-    def take(self, which: Ints | slice) -> "Records":
+    def take(self, which: Ints | slice) -> Records:
         return Records(self.spans.take(which), *(counts[which] for counts in self[1:]))
 
-    def between(self, start: int, end: int) -> "Records":
+    def between(self, start: int, end: int) -> Records:
         """The wanted rows from `start` up to `end`, which may lie inside records."""
         bounds = offsets_of(self.wanted)
         low, high = bounds[:-1].clip(start, end), bounds[1:].clip(start, end)

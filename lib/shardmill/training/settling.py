@@ -8,16 +8,15 @@ import atexit
 import inspect
 import time
 from collections.abc import Generator
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
-G = TypeVar("G", bound=Generator[Any, None, None])
 _PAUSE_SECONDS, _MOST_PAUSES = 0.25, 120
 _IDLE_SHARE = 0.01
-_feeds: WeakSet[Generator[Any, None, None]] = WeakSet()
+_feeds: WeakSet[Generator[Any]] = WeakSet()
 
 
-def watched(feed: G) -> G:
+def watched[G: Generator[Any]](feed: G) -> G:
     _feeds.add(feed)
     return feed
 

@@ -15,7 +15,7 @@ class Part(NamedTuple):
     end: int
 
 
-Share = list[list[Part]]
+type Share = list[list[Part]]
 """Some rows: a list of parts for each day and split, in stored order."""
 
 
@@ -39,7 +39,7 @@ def divide(share: Share, quotas: Sequence[int], index: int) -> Share:
         left = [0, *accumulate(size - end for size, end in zip(sizes, ends, strict=True))]
         taken = pairwise(rows * quota // max(left[-1], 1) for rows in left)
         starts, ends = ends, [end + b - a for end, (a, b) in zip(ends, taken, strict=True)]
-    return [parts for parts in map(_between, share, starts, ends) if parts]
+    return [parts for parts in map(_between, share, starts, ends, strict=True) if parts]
 
 
 def _between(parts: list[Part], start: int, end: int) -> list[Part]:

@@ -14,7 +14,7 @@ class Steps(NamedTuple):
     tail: tuple[int, ...]
 
     @classmethod
-    def of(cls, rows: int, size: int) -> "Steps":
+    def of(cls, rows: int, size: int) -> Steps:
         return cls(size, rows // size, (rows % size,) if rows % size else ())
 
     @property
@@ -24,7 +24,7 @@ class Steps(NamedTuple):
     def rows_before(self, step: int) -> int:
         return min(step, self.full) * self.size + sum(self.tail[: max(step - self.full, 0)])
 
-    def dealt(self, hand: int, hands: int) -> "Steps":
+    def dealt(self, hand: int, hands: int) -> Steps:
         """Every `hands`th batch, from number `hand`."""
         tail = self.tail[(hand - self.full) % hands :: hands]
         return Steps(self.size, len(range(hand, self.full, hands)), tail)

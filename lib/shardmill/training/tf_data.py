@@ -21,7 +21,7 @@ _plain: Callable[[Callable[..., Any]], Any] = tf.autograph.experimental.do_not_c
 def to_tf(plan: Plan, roles: Roles, decoding: Decoding) -> tf.data.Dataset:
     options, crossing = plan.options, Crossing(roles.schema)
 
-    def groups() -> Generator[tuple[Any, ...], None, None]:
+    def groups() -> Generator[tuple[Any, ...]]:
         return watched(decoding(plan.begin_pass(), lambda rows, at: (crossing.pack(rows), at)))
 
     @_plain

@@ -8,7 +8,7 @@ class Html(str):
     """Markup that `tag` made, or that is written in our source."""
 
 
-Content = str | Iterable["Content"] | None
+type Content = str | Iterable[Content] | None
 
 
 def tag(name: str, *content: Content, **attributes: object) -> Html:

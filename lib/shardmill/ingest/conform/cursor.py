@@ -46,7 +46,7 @@ class Walk:
 class Items(NamedTuple):
     offsets: Ints
     present: Flags
-    cursor: "ArrowCursor | JsonCursor"
+    cursor: ArrowCursor | JsonCursor
 
 
 class JsonCursor:

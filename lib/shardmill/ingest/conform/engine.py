@@ -19,7 +19,7 @@ _SETTINGS = {
 _thread = threading.local()
 
 
-def connection(timezone: str = "UTC") -> "duckdb.DuckDBPyConnection":
+def connection(timezone: str = "UTC") -> duckdb.DuckDBPyConnection:
     """This thread's connection, which can reach no file and no network."""
     import duckdb
 

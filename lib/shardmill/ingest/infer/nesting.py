@@ -29,15 +29,15 @@ class Spot(NamedTuple):
     has_null_lists: bool = False
     entries: str | None = None
 
-    def field(self, name: str) -> "Spot":
+    def field(self, name: str) -> Spot:
         return self._replace(path=f"{self.path}.{name}")
 
-    def inside(self, some_are_null: bool) -> "Spot":
+    def inside(self, some_are_null: bool) -> Spot:
         has_null_lists = self.has_null_lists or (some_are_null and self.rank > 0)
         return self._replace(rank=self.rank + 1, has_null_lists=has_null_lists)
 
 
-Guesses = Iterator[tuple[Spot, Guess]]
+type Guesses = Iterator[tuple[Spot, Guess]]
 
 
 def guess_json(values: Json, spot: Spot, source: Source) -> Guesses:

@@ -25,7 +25,7 @@ class Faults:
         self._found: list[pa.Table] = []
 
     @classmethod
-    def joined(cls, parts: Sequence["Faults"]) -> "Faults":
+    def joined(cls, parts: Sequence[Faults]) -> Faults:
         """For batches that are put end to end before any row is filtered out."""
         whole, first = cls(0), 0
         whole.rejected = np.concatenate([part.rejected for part in parts])
@@ -61,7 +61,7 @@ class Report:
     levels: tuple[Ints, ...] = ()
 
     @classmethod
-    def unheeded(cls, rows: int) -> "Report":
+    def unheeded(cls, rows: int) -> Report:
         """For a caller that goes by the nulls that faults leave."""
         return cls(Faults(rows))
 
@@ -74,7 +74,7 @@ class Report:
             rows = np.searchsorted(offsets, rows, side="right") - 1
         self.faults.add(rows, self.feature, reason, shown)
 
-    def within(self, offsets: Ints) -> "Report":
+    def within(self, offsets: Ints) -> Report:
         """The report for the items of the lists that `offsets` delimit."""
         return replace(self, levels=(*self.levels, offsets))
 

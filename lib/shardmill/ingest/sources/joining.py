@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +12,8 @@ from shardmill.ingest.sources.json_values import ABSENT, Json
 from shardmill.records.arrays import offsets_of
 from shardmill.records.jit import Ints
 
-T = TypeVar("T")
 
-
-def bundled(items: Iterable[T], size_of: Callable[[T], int], enough: int) -> Iterator[list[T]]:
+def bundled[T](items: Iterable[T], size_of: Callable[[T], int], enough: int) -> Iterator[list[T]]:
     """Neighbours in lists, each of which ends as soon as its sizes add up to `enough`."""
     waiting, size = [], 0
     for item in items:

@@ -24,7 +24,7 @@ class Json(NamedTuple):
     ends: Ints
 
     @classmethod
-    def parse(cls, texts: pa.Array, report: Report, malformed: str) -> "Json":
+    def parse(cls, texts: pa.Array, report: Report, malformed: str) -> Json:
         data, starts, ends = Strings.of(texts).spans()
         given = is_present(texts) & (ends > starts)
         starts, ends, verdicts = starts.copy(), ends.copy(), empty(len(texts))
@@ -45,10 +45,10 @@ class Json(NamedTuple):
             return self.is_given
         return np.asarray(self.is_given & (self.data[self.starts] == byte))
 
-    def take(self, selection: Ints | Flags | slice) -> "Json":
+    def take(self, selection: Ints | Flags | slice) -> Json:
         return Json(self.data, self.starts[selection], self.ends[selection])
 
-    def items(self, opening: int = scan.OPEN_ARRAY, *, keys: bool = False) -> tuple[Ints, "Json"]:
+    def items(self, opening: int = scan.OPEN_ARRAY, *, keys: bool = False) -> tuple[Ints, Json]:
         """The elements of arrays, or the members of objects, and the offsets that group them."""
         room = int((self.ends - self.starts).sum()) // 2 + len(self.starts)
         offsets, starts, ends = empty(len(self.starts) + 1), empty(room), empty(room)

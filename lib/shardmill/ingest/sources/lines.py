@@ -44,7 +44,7 @@ class Lines:
     is_last: bool = True
 
     @classmethod
-    def of(cls, spans: Spans, first: int = 0, *, is_last: bool = True) -> "Lines":
+    def of(cls, spans: Spans, first: int = 0, *, is_last: bool = True) -> Lines:
         data, starts, ends = spans.data, spans.starts.copy(), spans.ends.copy()
         blank = empty(spans.size, bool)
         _trim(data, starts, ends, blank)
@@ -54,7 +54,7 @@ class Lines:
         numbers = np.arange(first + 1, first + spans.size + 1)
         return cls(Spans(data, starts, ends), numbers, blank, too_long, broken, is_last)
 
-    def take(self, selection: Flags | Ints | slice) -> "Lines":
+    def take(self, selection: Flags | Ints | slice) -> Lines:
         return Lines(
             self.spans.take(selection),
             self.numbers[selection],
@@ -64,7 +64,7 @@ class Lines:
             self.is_last,
         )
 
-    def without_blanks(self) -> "Lines":
+    def without_blanks(self) -> Lines:
         return self.take(~self.blank) if self.blank.any() else self
 
     def readable(self, report: Report) -> Spans:

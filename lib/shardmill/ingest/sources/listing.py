@@ -27,7 +27,7 @@ _FORMATS = {
 _TABLE_FOLDERS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime")
 
-Entries = dict[Place, dict[str, Any]]
+type Entries = dict[Place, dict[str, Any]]
 """Files, each with what fsspec says of it."""
 
 

@@ -27,7 +27,7 @@ _HEAD_BYTES = 64 << 10
 
 def read_piece(
     piece: Piece, source: Source, requests: list[Request], block_bytes: int = BLOCK_BYTES
-) -> Generator[Batch, None, None]:
+) -> Generator[Batch]:
     with readable(piece.file, source):
         for batch in _read(piece, source, requests, block_bytes):
             yield with_partitions(batch, piece.file, requests)

@@ -15,7 +15,7 @@ from shardmill.ingest.spark.supervision import plain_errors, progress, settings
 from shardmill.records.arrays import is_list
 from shardmill.schema.schema import Schema, arrow_value_type
 
-Batches = Iterator[pa.RecordBatch]
+type Batches = Iterator[pa.RecordBatch]
 _COUNTS = pa.schema(
     {"feature": pa.int32(), "text": pa.binary(), "number": pa.int64(), "count": pa.int64()}
 )

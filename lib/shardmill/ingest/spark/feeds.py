@@ -25,8 +25,8 @@ from shardmill.ingest.spark.workers import as_task
 from shardmill.schema.schema import spark_name
 from shardmill.schema.source import Source
 
-Batches = Iterator[pa.RecordBatch]
-Taker = Callable[[Iterable[Parcel]], Iterator[Rows]]
+type Batches = Iterator[pa.RecordBatch]
+type Taker = Callable[[Iterable[Parcel]], Iterator[Rows]]
 _FIRST_PARTITION_PIECE = 1 << 22  # Far above the numbers of the pieces of files.
 _BATCH_BYTES = 8 << 20
 _BY_ROWS_ALONE = {

@@ -24,8 +24,8 @@ from shardmill.records.arrays import Strings, numbers_of
 from shardmill.schema.schema import spark_name
 from shardmill.schema.source import Source
 
-Parts = Iterator[pa.RecordBatch]
-Parsed = Iterator[tuple[str, Batch]]
+type Parts = Iterator[pa.RecordBatch]
+type Parsed = Iterator[tuple[str, Batch]]
 
 _MOST_WHOLE_BYTES = 1 << 30
 # A cluster may be set to pass over such files, which would lose their rows unseen.

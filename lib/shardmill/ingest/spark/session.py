@@ -31,7 +31,7 @@ class LazySpark:
         self,
         master: str | None = None,
         conf: Mapping[str, str] = {},
-        session: "SparkSession | None" = None,
+        session: SparkSession | None = None,
     ) -> None:
         self._master, self._conf = master or os.environ.get("SPARK_REMOTE"), conf
         self._session = session
@@ -44,14 +44,14 @@ class LazySpark:
             return True
         return not _submitted_settings().get("spark.master", "local").startswith("local")
 
-    def get(self) -> "SparkSession":
+    def get(self) -> SparkSession:
         if self._session is None:
             self._session = active_session()
             self._is_ours = self._session is None
             self._session = self._session or start_spark(self._master, self._conf)
         return self._session
 
-    def __enter__(self) -> "LazySpark":
+    def __enter__(self) -> LazySpark:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -61,7 +61,7 @@ class LazySpark:
             self._session.stop()
 
 
-def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> "SparkSession":
+def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> SparkSession:
     require("pyspark", "spark")
     from pyspark.sql import SparkSession
 
@@ -88,7 +88,7 @@ def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> "Spa
 def _embedded() -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
     # The rows are held by Python's workers, which need the larger part.
-    heap = min(max(memory // 4, 1024), 1024 * (os.cpu_count() or 1) + 2048)
+    heap = min(max(memory // 4, 1024), 1024 * (os.process_cpu_count() or 1) + 2048)
     quiet = Path(__file__).with_name("quiet.properties").as_uri()
     return {
         "spark.driver.memory": f"{heap}m",
@@ -97,7 +97,7 @@ def _embedded() -> dict[str, str]:
     }
 
 
-def active_session() -> "SparkSession | None":
+def active_session() -> SparkSession | None:
     if "pyspark.sql" not in sys.modules:
         return None
     from pyspark.errors import PySparkRuntimeError

@@ -2,14 +2,11 @@
 
 import gc
 from collections.abc import Iterator
-from typing import TypeVar
 
 from shardmill.ingest.job import Job
 
-T = TypeVar("T")
 
-
-def as_task(job: Job, output: Iterator[T]) -> Iterator[T]:
+def as_task[T](job: Job, output: Iterator[T]) -> Iterator[T]:
     yield from job.guarded(output)
     # Spark collects garbage after every task. Walking through all of Numba and pandas each time
     # would take longer than a small task does.
