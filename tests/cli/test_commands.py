@@ -149,6 +149,13 @@ def test_a_missing_or_wrong_connector_is_named_with_the_right_coordinate(mill, j
     assert "com.linkedin.sparktfrecord:spark-tfrecord_2.13:0.7.0" in message
 
 
+def test_what_the_jvm_has_to_say_of_a_failed_start_is_shown(pipeline):
+    arguments = ["ingest", pipeline, "--date", "2026-01-01", "--conf", "spark.driver.memory=much"]
+    command = [sys.executable, "-m", "shardmill", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "Invalid maximum heap size: -Xmxmuch" in result.stderr) == (1, True)
+
+
 def test_a_small_job_under_a_local_spark_submit_starts_spark_only_if_asked(mill, pipeline):
     submit = [Path(sys.executable).with_name("spark-submit"), "--master", "local[2]"]
     job = [Path(__file__).parents[2] / "jobs/ingest.py", pipeline, "--date", "2026-01-01"]

@@ -1,6 +1,10 @@
 import gzip
 import importlib.util
 import json
+import os
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -39,6 +43,15 @@ def test_the_demo_goes_from_logs_to_a_batch_and_can_be_run_again(demo, tmp_path,
     third = demo(10)
     assert (third.status, "clicks.yaml has been changed" in third.err) == (2, True)
     assert (folder / "clicks.yaml").read_text() == "edited"
+
+
+def test_the_demo_prints_its_own_lines_only(tmp_path):
+    command = [sys.executable, "-m", "shardmill", "demo", "--rows", "10"]
+    variables = {key: value for key, value in os.environ.items() if not key.startswith("TF_")}
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert (done.returncode, "read with tf.data" in done.stdout) == (0, True)
+    ours = r"Making 3 days|Published |Next: |2026-01-0\d: .*task|  \S|$"
+    assert [line for line in done.stderr.splitlines() if not re.match(ours, line)] == []
 
 
 def test_the_demo_leaves_a_folder_alone_that_is_not_its_own(cli, tmp_path):

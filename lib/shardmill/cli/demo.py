@@ -6,7 +6,8 @@ import importlib.util
 import os
 import shlex
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -69,14 +70,27 @@ def _digest(content: bytes) -> str:
 
 
 def _show_batch(data: Dataset) -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Its notes on CPUs and GPUs are noise here.
     batches = data.batches(_SHOWN_ROWS, lists="padded")
     has_tensorflow = importlib.util.find_spec("tensorflow") is not None
-    features, labels = next(
-        batches.to_tf().as_numpy_iterator() if has_tensorflow else iter(batches)
-    )
+    with _without_stderr():
+        features, labels = next(
+            batches.to_tf().as_numpy_iterator() if has_tensorflow else iter(batches)
+        )
     print(f"\n{data}\nA batch, read with {'tf.data' if has_tensorflow else 'NumPy'}:")
     with np.printoptions(linewidth=1000, suppress=True):
         for name, values in (features | labels).items():
             shown = " ".join(str(values.astype(str) if values.dtype == object else values).split())
             print(f"  {name:14}{values.shape!s:8}{shown}")
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """TensorFlow's C++ writes notes on CPUs and GPUs there, some of them at any log level."""
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)

@@ -1,7 +1,6 @@
 """Getting a Spark session: the caller's, spark-submit's, or a quiet local one."""
 
 import os
-import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -68,9 +67,11 @@ def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> Spar
     builder = SparkSession.Builder()
     if master and master.startswith("sc://"):
         return builder.remote(master).config(map=dict(conf)).getOrCreate()
+    from shardmill.ingest.spark.jvm import require_java, start_jvm  # Connect's client has no JVM.
+
     settings, given = {"spark.app.name": "shardmill"}, _submitted_settings()
     if not _is_submitted():
-        _require_java()
+        require_java()
         settings |= _embedded()
     master = master or given.get("spark.master", "local[*]")
     if master.startswith("local"):
@@ -78,11 +79,13 @@ def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> Spar
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         settings |= _LOCAL
     settings = {key: value for key, value in settings.items() if key not in given}
+    settings |= {"spark.master": master, **conf}
     try:
-        return builder.master(master).config(map={**settings, **conf}).getOrCreate()
+        start_jvm(settings)
+        return builder.config(map=dict(settings)).getOrCreate()
     except Exception as error:
         problem = next((line for line in str(error).splitlines() if "Exception:" in line), error)
-        raise SetupError(f"Spark {master} did not start; it needs Java 17+: {problem}") from None
+        raise SetupError(f"Spark {master} did not start; it needs Java 25: {problem}") from None
 
 
 def _embedded() -> dict[str, str]:
@@ -120,9 +123,3 @@ def _submitted_settings() -> dict[str, str]:
 
     SparkContext._ensure_initialized()
     return dict(SparkConf().getAll())
-
-
-def _require_java() -> None:
-    home = os.environ.get("JAVA_HOME")
-    if not shutil.which("java", path=f"{home}/bin" if home else None):
-        raise SetupError("Spark needs Java: install a JDK, version 17 or later, or set JAVA_HOME")
