@@ -10,6 +10,7 @@ from shardmill.ingest.job import Job
 from shardmill.ingest.spark.listing import hadoop_uri
 
 _CODECS = {"gzip": "GzipCodec", "zlib": "DefaultCodec"}
+_SCALA = "2.13"  # The only one that Spark 4 is built for.
 
 
 def uses_connector(spark: SparkSession, writer: str) -> bool:
@@ -20,17 +21,17 @@ def uses_connector(spark: SparkSession, writer: str) -> bool:
         spark.conf.get(key, None) or "" for key in ("spark.jars", "spark.jars.packages")
     )
     builds = set(re.findall(r"spark-tfrecord_(2\.\d+)", jars))
-    if builds and _scala(spark) not in builds:
-        raise wrong_connector(spark, f"the connector is built for Scala {min(builds)}")
+    if builds and _SCALA not in builds:
+        raise _wrong_connector(f"the connector is built for Scala {min(builds)}")
     if _has_connector(spark):
         return True
     if writer == "connector":
-        raise wrong_connector(spark, "`writer: connector` needs the spark-tfrecord jar")
+        raise _wrong_connector("`writer: connector` needs the spark-tfrecord jar")
     return False
 
 
-def wrong_connector(spark: SparkSession, problem: str) -> SetupError:
-    coordinate = f"com.linkedin.sparktfrecord:spark-tfrecord_{_scala(spark)}:0.7.0"
+def _wrong_connector(problem: str) -> SetupError:
+    coordinate = f"com.linkedin.sparktfrecord:spark-tfrecord_{_SCALA}:0.7.0"
     return SetupError(
         f"{problem}: start Spark with --conf spark.jars.packages={coordinate}, "
         "or set `output.writer: native`"
@@ -57,11 +58,4 @@ def _has_connector(spark: SparkSession) -> bool:
     except Exception as error:
         if "DATA_SOURCE_NOT_FOUND" in str(error):
             return False
-        raise wrong_connector(spark, "the connector's jar does not load in this Spark") from error
-
-
-def _scala(spark: SparkSession) -> str:
-    jvm = vars(spark).get("_jvm")
-    if jvm is None:  # Spark Connect does not tell, so take the default of the release.
-        return "2.12" if spark.version.startswith("3.") else "2.13"
-    return str(jvm.scala.util.Properties.versionNumberString()).rpartition(".")[0]
+        raise _wrong_connector("the connector's jar does not load in this Spark") from error

@@ -9,7 +9,7 @@ from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import StructField, StructType, VariantType
 
 from shardmill.ingest.job import Job
 from shardmill.ingest.parcels import Parcel, read_parcels
@@ -142,4 +142,4 @@ def _partition() -> int:
 
 def _portable(field: StructField) -> Column:
     column = F.col(spark_name(field.name))
-    return F.to_json(column) if field.dataType.typeName() == "variant" else column
+    return F.to_json(column) if isinstance(field.dataType, VariantType) else column

@@ -13,12 +13,8 @@ from shardmill.ingest.rows import Rows
 from shardmill.ingest.spark.connector import save_records
 from shardmill.ingest.spark.feeds import Batches, Feeds
 from shardmill.ingest.spark.routing import routes_to
-from shardmill.ingest.spark.supervision import settings
 from shardmill.ingest.spark.workers import as_task
 from shardmill.records.arrays import number_array, numbers_of
-
-# Spark 3.5 limits a batch by rows alone, and a streamed shard's blocks would not fit in one.
-_FEW_BLOCKS = {"spark.sql.execution.arrow.maxRecordsPerBatch": "256"}
 
 
 class Supply(NamedTuple):
@@ -49,8 +45,7 @@ def shuffle_and_write(supply: Supply, feeds: Feeds, *, connector: bool) -> None:
     if layout.has_streamed_shards:
         blocks = blocks.sortWithinPartitions("bucket")
     records = blocks.mapInArrow(write, "record binary")
-    with settings(feeds.spark, _FEW_BLOCKS if layout.has_streamed_shards else {}):
-        if connector:
-            save_records(records, job)
-        else:
-            records.collect()
+    if connector:
+        save_records(records, job)
+    else:
+        records.collect()

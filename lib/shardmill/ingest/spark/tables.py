@@ -91,7 +91,7 @@ def _time_column(frame: DataFrame, source: Source, pipeline: Pipeline) -> Column
 @contextmanager
 def _table_errors(source: Source) -> Iterator[None]:
     level = logging.root.manager.disable
-    logging.disable(logging.ERROR)  # Spark 4 also logs a wrong name, with the JVM's whole stack.
+    logging.disable(logging.ERROR)  # Spark also logs a wrong name, with the JVM's whole stack.
     with plain_errors():
         try:
             yield
