@@ -1,4 +1,7 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
+JAVA_VERSION := 25
+JAVA := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/)java
 BIN := .venv/bin
 READY := .venv/.installed
 CONNECTOR := com.linkedin.sparktfrecord:spark-tfrecord_2.13:0.7.0
@@ -11,15 +14,15 @@ export CONNECTOR_JAR
 # The tests start Python hundreds of times, and uv installs no bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-connector connector-jar lint bench clean
+.PHONY: demo test test-connector connector-jar lint bench clean has-python has-java
 
-demo: $(READY)
+demo: has-java $(READY)
 	$(BIN)/shardmill demo
 
-test: $(READY)
+test: has-java $(READY)
 	$(BIN)/pytest -m "not connector and not slow"
 
-test-connector: $(READY) $(CONNECTOR_JAR)
+test-connector: has-java $(READY) $(CONNECTOR_JAR)
 	$(BIN)/pytest -m connector
 
 lint: $(READY)
@@ -28,17 +31,26 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY) $(CONNECTOR_JAR)
+bench: has-java $(READY) $(CONNECTOR_JAR)
 	$(BIN)/python benchmarks/run.py --rows $(ROWS) --rounds $(ROUNDS) $(CASES)
 
-$(READY): setup.cfg
-	$(PYTHON) -m venv .venv
+has-python:
+	@$(if $(filter $(PYTHON_VERSION).%,$(shell "$(PYTHON)" --version 2>/dev/null || true)),,\
+		$(error shardmill needs Python $(PYTHON_VERSION): install it, or name it in PYTHON))
+
+has-java:
+	@$(if $(shell "$(JAVA)" -version 2>&1 | grep 'version "$(JAVA_VERSION)[."]'),,\
+		$(error shardmill needs Java $(JAVA_VERSION): install it, or name its folder in JAVA_HOME))
+
+# An environment of another Python is replaced.
+$(READY): setup.cfg .python-version | has-python
+	test -x $(BIN)/python$(PYTHON_VERSION) || $(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[spark,tensorflow,dev]'
 	touch $@
 
 # Spark's own resolver fetches the jar, as it does for `spark.jars.packages`.
 connector-jar: $(CONNECTOR_JAR)
-jars/spark-tfrecord_2.13-0.7.0.jar: | $(READY)
+jars/spark-tfrecord_2.13-0.7.0.jar: | has-java $(READY)
 	mkdir -p jars && touch jars/nothing.py
 	SPARK_LOCAL_IP=127.0.0.1 $(BIN)/spark-submit --packages $(CONNECTOR) \
 		--conf spark.jars.ivy=$(CURDIR)/jars/ivy jars/nothing.py

@@ -7,7 +7,18 @@ x-keys: &keys # These guard nothing but this sandbox.
   AWS_SECRET_ACCESS_KEY: shardmill-sandbox
 
 x-spark: &spark
-  image: apache/spark:${SPARK_TAG:-4.0.1}
+  # Spark's own image has an older Python, so only its Spark and Java are taken.
+  build:
+    dockerfile_inline: |
+      FROM apache/spark:${SPARK_TAG:-4.3.0-scala2.13-java25-ubuntu} AS spark
+      FROM python:3.14
+      RUN useradd --uid 185 spark
+      COPY --from=spark /opt/java/openjdk /opt/java/openjdk
+      COPY --from=spark --chown=spark /opt/spark /opt/spark
+      ENV JAVA_HOME=/opt/java/openjdk SPARK_HOME=/opt/spark
+      USER spark
+      WORKDIR /opt/spark/work-dir
+    context: conf # Nothing is copied from it, so a small folder will do.
   volumes:
     - ./:/app:ro
     - work:/opt/spark/work-dir
@@ -79,7 +90,7 @@ services:
     <<: *spark
     command: >-
       /opt/spark/bin/spark-submit --master spark://master:7077
-      --packages com.linkedin.sparktfrecord:spark-tfrecord_2.13:0.7.0,org.apache.hadoop:hadoop-aws:${HADOOP_VERSION:-3.4.1}
+      --packages com.linkedin.sparktfrecord:spark-tfrecord_2.13:0.7.0,org.apache.hadoop:hadoop-aws:${HADOOP_VERSION:-3.5.0}
       --archives /opt/spark/work-dir/dist/shardmill.tar.gz#environment
       --conf spark.pyspark.driver.python=/opt/spark/work-dir/dist/environment/bin/python
       --conf spark.pyspark.python=./environment/bin/python

@@ -1,39 +1,35 @@
 """A Flyte workflow: build a day, and hand its train split to a training task.
 
-pyflyte run jobs/flyte_workflow.py clicks --day 2026-01-01
+flyte run --local jobs/flyte_workflow.py clicks --day 2026-01-01
 """
 
 from pathlib import Path
-from typing import Annotated, TypeVar
 
+import flyte
 import tensorflow as tf
-from flytekit import task, workflow
-from flytekit.extras.tensorflow.record import TFRecordDatasetConfig
-from flytekit.types.directory import FlyteDirectory, TFRecordsDirectory
+from flyte.io import Dir
 
 import shardmill
 
 PIPELINE = shardmill.Pipeline.from_file(Path(__file__).parents[1] / "conf/clicks.yaml")
 COMPRESSION = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}[PIPELINE.output.compression]
 
-# Flyte gives both the same type. Returned as a TFRecordsDirectory, a value would have to be a
-# list of Examples, which flytekit writes to one file each.
-Shards = FlyteDirectory[TypeVar("TensorFlowRecord")]
-Records = Annotated[
-    TFRecordsDirectory, TFRecordDatasetConfig(compression_type=COMPRESSION, num_parallel_reads=8)
-]
+# On a cluster, give it an `image` that has shardmill and the pipeline file.
+environment = flyte.TaskEnvironment("clicks")
 
 
-@task(retries=2)
-def ingest(day: str) -> Shards:
-    """flytekit reads every entry of the folder as records, and this one holds only shards."""
+@environment.task(retries=2)
+def ingest(day: str) -> Dir:
+    """A split's folder holds only its shards."""
     shardmill.build(PIPELINE, day)
     data = shardmill.load(PIPELINE.output_path).select("train", start=day, end=day)
-    return Shards(str(data.shards[0].folder))
+    return Dir.from_existing_remote(str(data.shards[0].folder))
 
 
-@task
-def train(records: Records) -> dict[str, float]:
+@environment.task
+def train(shards: Dir) -> dict[str, float]:
+    files = sorted(map(str, Path(shards.download_sync()).iterdir()))
+    records = tf.data.TFRecordDataset(files, COMPRESSION, num_parallel_reads=8)
     spec = PIPELINE.schema.only("position", "clicked").feature_spec()
     batches = records.batch(256).map(lambda batch: tf.io.parse_example(batch, spec))
     examples = batches.map(lambda batch: (batch["position"][:, None], batch["clicked"]))
@@ -43,6 +39,6 @@ def train(records: Records) -> dict[str, float]:
     return {"rows": float(sum(len(labels) for _, labels in examples)), "loss": float(loss)}
 
 
-@workflow
+@environment.task
 def clicks(day: str) -> dict[str, float]:
-    return train(records=ingest(day=day))
+    return train(shards=ingest(day=day))

@@ -1,9 +1,10 @@
 """Builds a wheel, and an archive for `spark-submit --archives`: python make/dist.py FOLDER
 
-The archive holds shardmill and its libraries, but neither Spark nor Python. Run this with the
-Python version, and on the kind of machine, that the cluster has.
+The archive holds shardmill and its libraries, but neither Spark nor Python. Run this on the kind
+of machine that the cluster has.
 """
 
+import configparser
 import os
 import shutil
 import subprocess
@@ -13,7 +14,6 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-SPARK_NEEDS = ["pandas<3", "setuptools"]
 PYTHON = """\
 #!/bin/sh
 here=$(cd "$(dirname "$0")/.." && pwd)
@@ -46,11 +46,18 @@ def build_wheel(scratch: Path, folder: Path) -> Path:
     return Path(shutil.copy(next(scratch.glob("*.whl")), folder))
 
 
+def spark_needs() -> list[str]:
+    """The `spark` extra, less PySpark: the cluster brings its own."""
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    needs = setup["options.extras_require"]["spark"].strip().splitlines()
+    return [need for need in needs if not need.startswith("pyspark")]
+
+
 def build_environment(requirement: str, scratch: Path, environment: Path) -> None:
     shutil.rmtree(environment, ignore_errors=True)
-    pip(
-        "install", "--no-warn-conflicts", "--target", environment / "lib", requirement, *SPARK_NEEDS
-    )
+    options = ["--no-warn-conflicts", "--only-binary=:all:", "--target", environment / "lib"]
+    pip("install", *options, requirement, *spark_needs())
     python = environment / "bin/python"
     python.parent.mkdir()
     python.write_text(PYTHON % sys.version_info[:2])
@@ -65,6 +72,8 @@ def build_environment(requirement: str, scratch: Path, environment: Path) -> Non
 
 def main(folder: Path, extras: str = "s3") -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    for earlier in folder.glob("shardmill-*.whl"):
+        earlier.unlink()
     with tempfile.TemporaryDirectory() as scratch:
         wheel = build_wheel(Path(scratch), folder)
         build_environment(f"{wheel}[{extras}]", Path(scratch), folder / "environment")

@@ -1,57 +1,63 @@
 EXTRAS ?= s3
 SOURCES := setup.cfg $(shell find lib -name '*.py')
 UV := .venv-uv/bin/uv
-SPARK4 := .venv-spark4/.installed
-SPARK35 := .venv-spark35/.installed
+OPERATIONS := has-java .venv-operations/.installed
 TOOLS := build/tools/bin/weed
+JAVA21 := build/java21/lib/jvm
 ARCHIVE := dist/shardmill.tar.gz
-SUITE = PATH=$(CURDIR)/build/tools/bin:$$PATH .venv-spark4/bin/pytest -m slow
-SUITES := test-faults test-s3 test-cluster test-spark35 test-compose test-schedulers test-install
+SUITE = PATH=$(CURDIR)/build/tools/bin:$$PATH .venv-operations/bin/pytest -m slow
+SUITES := test-faults test-s3 test-cluster test-jars test-compose test-schedulers test-install
 
 .PHONY: dist test-operations $(SUITES)
 
 dist: $(ARCHIVE)
 
-$(ARCHIVE): make/dist.py $(SOURCES)
+$(ARCHIVE): make/dist.py $(SOURCES) | has-python
 	$(PYTHON) make/dist.py dist $(EXTRAS)
 
 test-operations: $(SUITES)
 
-test-faults: $(SPARK4) $(TOOLS)
+test-faults: $(OPERATIONS) $(TOOLS)
 	$(SUITE) tests/operations/test_faults.py
 
-test-s3: $(SPARK4) $(TOOLS)
+test-s3: $(OPERATIONS) $(TOOLS)
 	$(SUITE) tests/operations/test_s3.py
 
-test-cluster: $(SPARK4) $(ARCHIVE)
+test-cluster: $(OPERATIONS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_cluster.py tests/operations/test_connect.py
 
-test-spark35: $(SPARK35) $(TOOLS) $(ARCHIVE)
-	$(subst spark4,spark35,$(SUITE)) tests/operations/test_cluster.py tests/operations/test_jars.py
+test-jars: $(OPERATIONS) $(TOOLS) .venv-iceberg/.installed $(JAVA21)
+	$(SUITE) tests/operations/test_hadoop_aws.py
+	JAVA_HOME=$(CURDIR)/$(JAVA21) .venv-iceberg/bin/pytest -m slow tests/operations/test_iceberg.py
 
-test-compose: $(SPARK4) $(TOOLS) $(ARCHIVE)
+test-compose: $(OPERATIONS) $(TOOLS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_compose.py
 
-test-schedulers: $(SPARK4) $(ARCHIVE) .venv-airflow/.installed .venv-flyte/.installed
+test-schedulers: $(OPERATIONS) $(ARCHIVE) .venv-airflow/.installed .venv-flyte/.installed
 	$(SUITE) tests/operations/test_schedulers.py
 
-test-install: $(SPARK4) $(ARCHIVE)
+test-install: $(OPERATIONS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_install.py
 
 # These cannot share an environment: each pins the others' libraries differently.
-spark4_NEEDS := -e '.[spark,s3,tensorflow]' 'pyspark[connect]>=4' pytest hypothesis psutil
-spark35_NEEDS := -e '.[spark,s3]' 'pyspark==3.5.*' pytest hypothesis psutil
-airflow_NEEDS := 'apache-airflow>=3.2,<4' apache-airflow-providers-apache-spark
-flyte_NEEDS := -e '.[tensorflow]' 'flytekit>=1.16,<2'
+operations_NEEDS := -e '.[spark,s3,tensorflow,test]' 'pyspark[connect]'
+# Iceberg has no build for a later Spark.
+iceberg_NEEDS := -e '.[test]' 'pyspark~=4.1.4' 'pandas~=2.3.3'
+airflow_NEEDS := 'apache-airflow>=3.4.1' 'apache-airflow-providers-apache-spark>=6.4.0'
+flyte_NEEDS := -e '.[tensorflow]' 'flyte>=2.12.1'
 
-$(addprefix .venv-,$(addsuffix /.installed,spark4 spark35 airflow flyte)): .venv-%/.installed: setup.cfg | $(UV)
-	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(@D)
+.venv-%/.installed: setup.cfg make/operations.mk make/training.mk $(UV)
+	$(UV) venv --quiet --clear --python .venv-uv/bin/python $(@D)
 	$(UV) pip install --quiet --python $(@D) $($*_NEEDS)
 	touch $@
 
-$(UV):
-	$(PYTHON) -m venv .venv-uv
-	.venv-uv/bin/pip install --quiet uv
+$(UV): .python-version | has-python
+	$(PYTHON) -m venv --clear .venv-uv
+	.venv-uv/bin/pip install --quiet 'uv>=0.14.0'
 
 $(TOOLS):
 	micromamba create --quiet --yes --prefix build/tools --channel conda-forge seaweedfs docker-compose
+
+# For Iceberg's Spark 4.1, which does not start on Java 25.
+$(JAVA21):
+	micromamba create --quiet --yes --prefix build/java21 --channel conda-forge openjdk=21

@@ -1,5 +1,3 @@
-FRAMEWORKS := .venv-frameworks/.installed
-
 .PHONY: test-training test-distribute test-examples test-frameworks
 
 test-training: test-distribute test-examples test-frameworks
@@ -7,14 +5,11 @@ test-training: test-distribute test-examples test-frameworks
 test-distribute: $(READY)
 	$(BIN)/pytest -m slow tests/training/test_distribute.py
 
-test-examples: $(READY)
+test-examples: has-java $(READY)
 	$(BIN)/pytest -m slow tests/training/test_examples.py
 
-test-frameworks: $(FRAMEWORKS)
+test-frameworks: .venv-frameworks/.installed
 	.venv-frameworks/bin/pytest -m slow tests/training/test_frameworks.py
 
 # Neither TensorFlow nor Spark is in here, as on the machines that train with these.
-$(FRAMEWORKS): setup.cfg | $(UV)
-	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(@D)
-	$(UV) pip install --quiet --python $(@D) -e . torch jax pytest hypothesis
-	touch $@
+frameworks_NEEDS := -e '.[test]' 'torch>=2.16.0' 'jax>=0.12.2'

@@ -32,10 +32,16 @@ def services():
     return json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
 
 
-def test_every_port_is_on_loopback_and_spark_is_the_official_image(services):
+def test_every_port_is_on_loopback(services):
     ports = [port for service in services.values() for port in service.get("ports", ())]
     assert {port["host_ip"] for port in ports} == {HOST}
-    assert all(services[name]["image"].startswith("apache/spark:") for name in ("master", "daily"))
+
+
+@pytest.mark.parametrize("name", ["master", "worker", "dist", "daily"])
+def test_the_image_has_the_python_spark_and_java_that_are_tested(services, name):
+    spark, python = re.findall(r"FROM (\S+)", services[name]["build"]["dockerfile_inline"])
+    assert re.fullmatch(r"apache/spark:4\.3\.\d+-scala2\.13-java25-ubuntu", spark)
+    assert python == f"python:{(ROOT / '.python-version').read_text().strip()}"
 
 
 def test_the_services_build_three_days_into_the_object_store(services, tmp_path, monkeypatch):

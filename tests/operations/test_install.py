@@ -1,5 +1,6 @@
-"""Installed outside the checkout, shardmill runs the demo."""
+"""Installed outside the checkout, with nothing compiled, shardmill works."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,18 +11,45 @@ from support.servers import DIST, ROOT, Process, bare_environment
 
 pytestmark = pytest.mark.slow
 UV = ROOT / ".venv-uv/bin/uv"
+# These two are plain Python, and come as source.
+WHEELS_ONLY = ["--only-binary=:all:", "--no-binary=pyspark", "--no-binary=shardmill"]
+READ = """
+import json, sys, shardmill
+data = shardmill.load(sys.argv[1])
+ids = sorted(id_ for features, _ in data.batches(3) for id_ in features["id"].tolist())
+print(json.dumps([sys.version_info[:2], ids, data.statistics()["id"].distinct_count]))
+"""
+
+
+def installed(folder, python, extras="", origin="wheel"):
+    """The `bin` of a new environment."""
+    url = next(DIST.glob("*.whl")).as_uri() if origin == "wheel" else f"git+{ROOT.as_uri()}"
+    venv = folder / "venv"
+    subprocess.run([UV, "venv", "--quiet", "--python", python, venv], check=True, cwd=folder)
+    options = WHEELS_ONLY if origin == "git" else WHEELS_ONLY[:-1]
+    install = [UV, "pip", "install", "--python", venv, *options, f"shardmill{extras} @ {url}"]
+    Process(install, folder / "install.log", env=os.environ).finish()
+    return venv / "bin"
+
+
+def run(folder, *command):
+    variables = bare_environment()
+    del variables["SPARK_HOME"]
+    return Process(command, folder / "run.log", env=variables).finish()
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_demo_runs_from_a_new_environment(tmp_path, origin):
-    url = next(DIST.glob("*.whl")).as_uri() if origin == "wheel" else f"git+{ROOT.as_uri()}"
-    venv = tmp_path / "venv"
-    subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, venv], check=True)
-    install = [UV, "pip", "install", "--python", venv, f"shardmill[spark] @ {url}"]
-    Process(install, tmp_path / "install.log", env=os.environ).finish()
-    variables = bare_environment()
-    del variables["SPARK_HOME"]
-    for arguments in (["demo", "--rows", 2000], ["verify", "shardmill-demo/clicks.yaml"]):
-        command = [venv / "bin/shardmill", *arguments]
-        output = Process(command, tmp_path / "demo.log", env=variables).finish()
+    shardmill = installed(tmp_path, sys.executable, "[spark]", origin) / "shardmill"
+    run(tmp_path, shardmill, "demo", "--rows", 2000)
+    output = run(tmp_path, shardmill, "verify", "shardmill-demo/clicks.yaml")
     assert "All is well: 6,000 rows" in output
+
+
+def test_without_extras_it_reads_datasets_on_python_3_15(tmp_path):
+    commands = installed(tmp_path, "3.15")
+    for kind in ("examples", "sequences", "packed"):
+        dataset = ROOT / "tests/dataset/format-1" / kind
+        assert "All is well: 8 rows" in run(tmp_path, commands / "shardmill", "verify", dataset)
+        output = run(tmp_path, commands / "python", "-c", READ, dataset)
+        assert json.loads(output) == [[3, 15], [0, 1, 2, 3, 4, 5, 10, 11], 8]

@@ -17,7 +17,7 @@ RUN_DAG = """
 import datetime as dt, sys
 from airflow_dag import dag
 
-run = dag.test(logical_date=dt.datetime(2026, 1, 2, 3, tzinfo=dt.timezone.utc))
+run = dag.test(logical_date=dt.datetime(2026, 1, 2, 3, tzinfo=dt.UTC))
 sys.exit(run.state != "success")
 """
 
@@ -52,9 +52,9 @@ def test_the_airflow_dag_builds_up_to_the_day_that_has_ended(site, cluster, tmp_
 
 
 def test_the_flyte_workflow_trains_on_every_row_of_the_split(site, tmp_path):
-    command = [ROOT / ".venv-flyte/bin/pyflyte", "run", ROOT / "jobs/flyte_workflow.py", "clicks"]
-    variables = bare_environment(HOME=tmp_path, FLYTE_TELEMETRY_ENABLED=False)
-    output = site.start(*command, "--day", "2026-01-02", env=variables).finish()
+    command = [ROOT / ".venv-flyte/bin/flyte", "run", "--local", "jobs/flyte_workflow.py", "clicks"]
+    variables = bare_environment(HOME=tmp_path, DO_NOT_TRACK=1)
+    output = site.start(*command, "--day", "2026-01-02", env=variables, cwd=ROOT).finish()
     assert f"'rows': {len(shardmill.load(site.dataset).select('train'))}.0" in output
 
 

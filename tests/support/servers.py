@@ -18,11 +18,17 @@ HOST = "127.0.0.1"
 KEYS = {"AWS_ACCESS_KEY_ID": "shardmill", "AWS_SECRET_ACCESS_KEY": "shardmill-sandbox"}
 # These JVMs end before their second compiler could pay for itself.
 QUICK_JVM = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
+IVY = {"spark.jars.ivy": str(ROOT / "build/ivy")}
 _taken = set()
 
 
 def spark_home():
     return Path(find_spec("pyspark").origin).parent
+
+
+def hadoop_version():
+    [jar] = spark_home().glob("jars/hadoop-client-api-*.jar")
+    return jar.stem.rpartition("-")[2]
 
 
 def bare_environment(**variables):
