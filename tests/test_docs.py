@@ -14,7 +14,7 @@ import shardmill
 from shardmill.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES_IN_USE = {
     **dict.fromkeys(["user_id", "item_id", "event_id", "session_id", "event_number"], "int64"),
     **{"ts": "timestamp", "country": "string", "ctr": {"type": "bool", "role": "label"}},
@@ -56,4 +56,4 @@ def test_the_links_of_a_page_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in ["-".join(re.findall(r"\w+", text.lower())) for text in headings]

@@ -70,6 +70,7 @@ def test_times_in_sql_are_in_the_sources_zone(mill):
         ("id > 1; DROP TABLE t", "one SQL expression"),
         ("nope(id)", "nope"),
         ("random() < 0.5", "rerun"),
+        ("list_filter([id], x -> x > 1) = []", "where: .*lambda x"),
         ("id + 1", "true or false"),
         ("id IN (SELECT 1 FROM read_csv('a.csv'))", "where: "),
     ],

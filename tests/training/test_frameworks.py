@@ -1,5 +1,10 @@
 """`make test-frameworks` runs these in an environment without TensorFlow and Spark."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -27,11 +32,24 @@ def test_a_data_loader_gives_each_row_once_an_epoch_in_full_batches(data, worker
 
 
 @pytest.mark.parametrize(
-    "keys", [{}, {"persistent_workers": True}, {"multiprocessing_context": "spawn"}]
+    "keys", [{}, {"persistent_workers": True}, {"multiprocessing_context": "fork"}]
 )
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
 def test_each_pass_of_a_data_loader_has_a_new_order(plain, keys):
     loader = loader_of(plain.batches(100), 2, **keys)
     assert ids(loader) + ids(loader) == ids(loader_of(plain.batches(100, epochs=2), 2))
+
+
+def test_the_manual_s_data_loader_runs_as_a_script(plain, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    [example] = [code for code in re.findall(r"(?s)```py\n(.*?)```", page) if "DataLoader" in code]
+    script = tmp_path / "train.py"
+    script.write_text(
+        f"import shardmill, torch\ndata = shardmill.load({str(plain.store.root)!r})\n"
+        f"rank, world_size = 0, 1\n{example.replace('...', 'print(*features["id"].tolist())')}"
+    )
+    printed = subprocess.check_output([sys.executable, script], timeout=120)
+    assert sorted(map(int, printed.split())) == ALL
 
 
 def test_the_loaders_of_several_ranks_are_disjoint_and_take_equal_steps(data):
