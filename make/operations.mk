@@ -41,7 +41,7 @@ test-install: $(OPERATIONS) $(ARCHIVE)
 
 # These cannot share an environment: each pins the others' libraries differently.
 operations_NEEDS := -e '.[spark,s3,tensorflow,test]' 'pyspark[connect]'
-# Iceberg has no build for a later Spark.
+# Iceberg has no jar for a later Spark, and this Spark does not support pandas 3.
 iceberg_NEEDS := -e '.[test]' 'pyspark~=4.1.4' 'pandas~=2.3.3'
 airflow_NEEDS := 'apache-airflow>=3.4.1' 'apache-airflow-providers-apache-spark>=6.4.0'
 flyte_NEEDS := -e '.[tensorflow]' 'flyte>=2.12.1'

@@ -28,8 +28,9 @@ class SetupError(ShardmillError):
 def require(module: str, extra: str) -> None:
     """Fail with the install command when an optional dependency is absent."""
     if importlib.util.find_spec(module) is None:
+        python = " under Python 3.14" if extra == "tensorflow" else ""  # It has no later build.
         raise SetupError(
-            f"this needs {module}: in a checkout of shardmill, run pip install '.[{extra}]'"
+            f"this needs {module}: in a checkout of shardmill, run pip install '.[{extra}]'{python}"
         )
 
 

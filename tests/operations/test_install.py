@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 
@@ -38,9 +37,9 @@ def run(folder, *command):
     return Process(command, folder / "run.log", env=variables).finish()
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_demo_runs_from_a_new_environment(tmp_path, origin):
-    shardmill = installed(tmp_path, sys.executable, "[spark]", origin) / "shardmill"
+@pytest.mark.parametrize(("origin", "python"), [("wheel", "3.14"), ("git", "3.15")])
+def test_the_demo_runs_from_a_new_environment(tmp_path, origin, python):
+    shardmill = installed(tmp_path, python, "[spark]", origin) / "shardmill"
     run(tmp_path, shardmill, "demo", "--rows", 2000)
     output = run(tmp_path, shardmill, "verify", "shardmill-demo/clicks.yaml")
     assert "All is well: 6,000 rows" in output

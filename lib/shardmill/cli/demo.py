@@ -3,11 +3,9 @@
 import gzip
 import hashlib
 import importlib.util
-import os
 import shlex
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +18,7 @@ from shardmill.dataset.storage import Place
 from shardmill.errors import PipelineError
 from shardmill.ingest.building import build_day
 from shardmill.ingest.spark.session import LazySpark
+from shardmill.ingest.stderr import hidden_on_stderr
 from shardmill.schema.pipeline import Pipeline
 
 _RECEIPT = ".shardmill-demo"
@@ -72,7 +71,7 @@ def _digest(content: bytes) -> str:
 def _show_batch(data: Dataset) -> None:
     batches = data.batches(_SHOWN_ROWS, lists="padded")
     has_tensorflow = importlib.util.find_spec("tensorflow") is not None
-    with _without_stderr():
+    with hidden_on_stderr(b".*"):  # TensorFlow's notes on CPUs and GPUs are noise here.
         features, labels = next(
             batches.to_tf().as_numpy_iterator() if has_tensorflow else iter(batches)
         )
@@ -81,16 +80,3 @@ def _show_batch(data: Dataset) -> None:
         for name, values in (features | labels).items():
             shown = " ".join(str(values.astype(str) if values.dtype == object else values).split())
             print(f"  {name:14}{values.shape!s:8}{shown}")
-
-
-@contextmanager
-def _without_stderr() -> Iterator[None]:
-    """TensorFlow's C++ writes notes on CPUs and GPUs there, some of them at any log level."""
-    stderr = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)

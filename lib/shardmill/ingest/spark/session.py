@@ -1,12 +1,14 @@
 """Getting a Spark session: the caller's, spark-submit's, or a quiet local one."""
 
 import os
+import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shardmill.errors import SetupError, require
+from shardmill.ingest.stderr import hidden_on_stderr
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -21,6 +23,11 @@ _LOCAL = {
     "spark.shuffle.checksum.enabled": "false",
     "spark.python.unix.domain.socket.enabled": "true",
 }
+# These bypass Log4j, and Spark's launcher adds the options that cause the first two.
+_JVM_NOTICES = (
+    rb"WARNING: Using incubator modules|WARNING: package \S+ not in java\.base"
+    rb"|Setting default log level|To adjust logging level"
+)
 
 
 class LazySpark:
@@ -67,11 +74,9 @@ def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> Spar
     builder = SparkSession.Builder()
     if master and master.startswith("sc://"):
         return builder.remote(master).config(map=dict(conf)).getOrCreate()
-    from shardmill.ingest.spark.jvm import require_java, start_jvm  # Connect's client has no JVM.
-
     settings, given = {"spark.app.name": "shardmill"}, _submitted_settings()
     if not _is_submitted():
-        require_java()
+        _require_java()
         settings |= _embedded()
     master = master or given.get("spark.master", "local[*]")
     if master.startswith("local"):
@@ -79,10 +84,9 @@ def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> Spar
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         settings |= _LOCAL
     settings = {key: value for key, value in settings.items() if key not in given}
-    settings |= {"spark.master": master, **conf}
     try:
-        start_jvm(settings)
-        return builder.config(map=dict(settings)).getOrCreate()
+        with hidden_on_stderr(_JVM_NOTICES):
+            return builder.master(master).config(map={**settings, **conf}).getOrCreate()
     except Exception as error:
         problem = next((line for line in str(error).splitlines() if "Exception:" in line), error)
         raise SetupError(f"Spark {master} did not start; it needs Java 25: {problem}") from None
@@ -123,3 +127,9 @@ def _submitted_settings() -> dict[str, str]:
 
     SparkContext._ensure_initialized()
     return dict(SparkConf().getAll())
+
+
+def _require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=f"{home}/bin" if home else None):
+        raise SetupError("Spark needs Java 25: install a JDK of that version, or set JAVA_HOME")
