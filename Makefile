@@ -48,13 +48,17 @@ $(READY): setup.cfg .python-version | has-python
 	$(BIN)/pip install --quiet --editable '.[spark,tensorflow,dev]'
 	touch $@
 
-# Spark's own resolver fetches the jar, as it does for `spark.jars.packages`.
+# Spark's own resolver fetches a jar, as it does for `spark.jars.packages`.
+define fetch-jar
+mkdir -p jars && touch jars/nothing.py
+SPARK_LOCAL_IP=127.0.0.1 $(BIN)/spark-submit --packages $(1) \
+	--conf spark.jars.ivy=$(CURDIR)/jars/ivy jars/nothing.py
+cp jars/ivy/jars/*$(@F) $@
+endef
+
 connector-jar: $(CONNECTOR_JAR)
 jars/spark-tfrecord_2.13-0.7.0.jar: | has-java $(READY)
-	mkdir -p jars && touch jars/nothing.py
-	SPARK_LOCAL_IP=127.0.0.1 $(BIN)/spark-submit --packages $(CONNECTOR) \
-		--conf spark.jars.ivy=$(CURDIR)/jars/ivy jars/nothing.py
-	cp jars/ivy/jars/*spark-tfrecord_2.13-0.7.0.jar $@
+	$(call fetch-jar,$(CONNECTOR))
 
 include $(wildcard make/*.mk)
 

@@ -4,6 +4,8 @@ UV := .venv-uv/bin/uv
 OPERATIONS := has-java .venv-operations/.installed
 TOOLS := build/tools/bin/weed
 JAVA21 := build/java21/lib/jvm
+ICEBERG := org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0
+ICEBERG_JAR := jars/iceberg-spark-runtime-4.1_2.13-1.12.0.jar
 ARCHIVE := dist/shardmill.tar.gz
 SUITE = PATH=$(CURDIR)/build/tools/bin:$$PATH .venv-operations/bin/pytest -m slow
 SUITES := test-faults test-s3 test-cluster test-jars test-compose test-schedulers test-install
@@ -26,9 +28,10 @@ test-s3: $(OPERATIONS) $(TOOLS)
 test-cluster: $(OPERATIONS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_cluster.py tests/operations/test_connect.py
 
-test-jars: $(OPERATIONS) $(TOOLS) .venv-iceberg/.installed $(JAVA21)
+test-jars: $(OPERATIONS) $(TOOLS) .venv-iceberg/.installed $(JAVA21) $(ICEBERG_JAR)
 	$(SUITE) tests/operations/test_hadoop_aws.py
-	JAVA_HOME=$(CURDIR)/$(JAVA21) .venv-iceberg/bin/pytest -m slow tests/operations/test_iceberg.py
+	JAVA_HOME=$(CURDIR)/$(JAVA21) ICEBERG_JAR=$(ICEBERG_JAR) \
+		.venv-iceberg/bin/pytest -m slow tests/operations/test_iceberg.py
 
 test-compose: $(OPERATIONS) $(TOOLS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_compose.py
@@ -61,3 +64,7 @@ $(TOOLS):
 # For Iceberg's Spark 4.1, which does not start on Java 25.
 $(JAVA21):
 	micromamba create --quiet --yes --prefix build/java21 --channel conda-forge openjdk=21
+
+# Fetched with the machine's own Java, which has the machine's certificates.
+$(ICEBERG_JAR): | has-java $(READY)
+	$(call fetch-jar,$(ICEBERG))

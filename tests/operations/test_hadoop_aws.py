@@ -7,9 +7,10 @@ import pytest
 import shardmill
 from support.clicks_site import PIPELINE, SHARDMILL, Site, contents
 from support.mill import rows_of
-from support.servers import IVY, KEYS, conf, hadoop_version
+from support.servers import KEYS, ROOT, conf, hadoop_version
 
 pytestmark = pytest.mark.slow
+IVY = {"spark.jars.ivy": str(ROOT / "build/ivy")}
 
 
 def test_spark_reads_logs_for_which_only_it_has_the_keys(tmp_path, store, bucket):

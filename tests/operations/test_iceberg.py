@@ -1,21 +1,21 @@
 """An Iceberg table, on Spark 4.1: the latest that Iceberg has a jar for."""
 
 import datetime as dt
+import os
 
 import pytest
 
 from shardmill.errors import InputError
 from shardmill.ingest.daily import Daily
 from shardmill.ingest.spark.session import LazySpark, start_spark
-from support.servers import IVY
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_row_deleted_from_an_iceberg_table_leaves_its_day_alone_to_be_rebuilt(mill):
     iceberg = "org.apache.iceberg.spark"
-    settings = IVY | {
-        "spark.jars.packages": "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
+    settings = {
+        "spark.jars": os.environ["ICEBERG_JAR"],
         "spark.sql.extensions": f"{iceberg}.extensions.IcebergSparkSessionExtensions",
         "spark.sql.catalog.lake": f"{iceberg}.SparkCatalog",
         "spark.sql.catalog.lake.type": "hadoop",

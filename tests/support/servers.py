@@ -18,7 +18,6 @@ HOST = "127.0.0.1"
 KEYS = {"AWS_ACCESS_KEY_ID": "shardmill", "AWS_SECRET_ACCESS_KEY": "shardmill-sandbox"}
 # These JVMs end before their second compiler could pay for itself.
 QUICK_JVM = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
-IVY = {"spark.jars.ivy": str(ROOT / "build/ivy")}
 _taken = set()
 
 
