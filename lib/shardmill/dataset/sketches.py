@@ -186,8 +186,9 @@ class Distinct(Sketch):
     @classmethod
     def merged(cls, parts: Sequence[Distinct]) -> Distinct:
         size, threshold = min(part.size for part in parts), min(part._threshold for part in parts)
-        hashes = np.unique(np.concatenate([part._hashes for part in parts]))
-        hashes = hashes[hashes < threshold]
+        # np.unique builds a hash table, which takes ten times as long.
+        hashes = np.sort(np.concatenate([part._hashes for part in parts]))
+        hashes = hashes[(hashes < threshold) & (np.diff(hashes, prepend=-1) != 0)]
         return cls.of(hashes[:size], int(hashes[size]) if len(hashes) > size else threshold, size)
 
     @property
