@@ -10,8 +10,7 @@ from support.servers import DIST, ROOT, Process, bare_environment
 
 pytestmark = pytest.mark.slow
 UV = ROOT / ".venv-uv/bin/uv"
-# These two are plain Python, and come as source.
-WHEELS_ONLY = ["--only-binary=:all:", "--no-binary=pyspark", "--no-binary=shardmill"]
+WHEELS_ONLY = ["--only-binary=:all:", "--no-binary=pyspark"]  # Plain Python, with no wheel.
 READ = """
 import json, sys, shardmill
 data = shardmill.load(sys.argv[1])
@@ -25,7 +24,7 @@ def installed(folder, python, extras="", origin="wheel"):
     url = next(DIST.glob("*.whl")).as_uri() if origin == "wheel" else f"git+{ROOT.as_uri()}"
     venv = folder / "venv"
     subprocess.run([UV, "venv", "--quiet", "--python", python, venv], check=True, cwd=folder)
-    options = WHEELS_ONLY if origin == "git" else WHEELS_ONLY[:-1]
+    options = [*WHEELS_ONLY, "--no-binary=shardmill"] if origin == "git" else WHEELS_ONLY
     install = [UV, "pip", "install", "--python", venv, *options, f"shardmill{extras} @ {url}"]
     Process(install, folder / "install.log", env=os.environ).finish()
     return venv / "bin"

@@ -32,7 +32,13 @@ def test_a_data_loader_gives_each_row_once_an_epoch_in_full_batches(data, worker
 
 
 @pytest.mark.parametrize(
-    "keys", [{}, {"persistent_workers": True}, {"multiprocessing_context": "fork"}]
+    "keys",
+    [
+        {},
+        {"persistent_workers": True},
+        {"multiprocessing_context": "spawn"},
+        {"multiprocessing_context": "fork"},
+    ],
 )
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
 def test_each_pass_of_a_data_loader_has_a_new_order(plain, keys):
