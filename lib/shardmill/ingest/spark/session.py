@@ -83,6 +83,8 @@ def start_spark(master: str | None = None, conf: Mapping[str, str] = {}) -> Spar
         os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         settings |= _LOCAL
+        if not given.get("spark.submit.pyFiles"):  # The daemon starts before those are on its path.
+            settings["spark.python.daemon.module"] = "shardmill.ingest.spark.daemon"
     settings = {key: value for key, value in settings.items() if key not in given}
     try:
         with hidden_on_stderr(_JVM_NOTICES):
