@@ -14,13 +14,25 @@ export CONNECTOR_JAR
 # The tests start Python hundreds of times, and uv installs no bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-connector connector-jar lint bench clean has-python has-java
+.PHONY: demo test test-bounds test-sql test-memory test-connector connector-jar lint bench clean has-python has-java
 
 demo: has-java $(READY)
 	$(BIN)/shardmill demo
 
 test: has-java $(READY)
 	$(BIN)/pytest -m "not connector and not slow"
+
+# Kernels that check every access must not share a cache with those that do not.
+test-bounds: has-java $(READY)
+	rm -rf build/checked-kernels
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/build/checked-kernels \
+		$(BIN)/pytest -m "not connector and not slow"
+
+test-sql: has-java $(READY)
+	$(BIN)/pytest -m slow tests/ingest/test_spark_sql.py
+
+test-memory: has-java $(READY)
+	$(BIN)/pytest -m slow tests/ingest/test_memory.py
 
 test-connector: has-java $(READY) $(CONNECTOR_JAR)
 	$(BIN)/pytest -m connector

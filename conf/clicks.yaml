@@ -5,6 +5,7 @@ source:
   day: ts        # an event belongs to the day on which it happened,
   lateness: 2h   # even if it is filed under the next one
   types: {event: string}
+sql: spark
 where: event = 'impression'
 features:
   event_id: string

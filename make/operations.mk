@@ -3,12 +3,13 @@ SOURCES := setup.cfg $(shell find lib -name '*.py')
 UV := .venv-uv/bin/uv
 OPERATIONS := has-java .venv-operations/.installed
 TOOLS := build/tools/bin/weed
+FAKE_GCS := build/go/fake-gcs-server
 JAVA21 := build/java21/lib/jvm
 ICEBERG := org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0
 ICEBERG_JAR := jars/iceberg-spark-runtime-4.1_2.13-1.12.0.jar
 ARCHIVE := dist/shardmill.tar.gz
 SUITE = PATH=$(CURDIR)/build/tools/bin:$$PATH .venv-operations/bin/pytest -m slow
-SUITES := test-faults test-s3 test-cluster test-jars test-compose test-schedulers test-install
+SUITES := test-faults test-s3 test-gcs test-cluster test-jars test-compose test-schedulers test-install
 
 .PHONY: dist test-operations $(SUITES)
 
@@ -24,6 +25,10 @@ test-faults: $(OPERATIONS) $(TOOLS)
 
 test-s3: $(OPERATIONS) $(TOOLS)
 	$(SUITE) tests/operations/test_s3.py
+
+test-gcs: $(OPERATIONS) $(FAKE_GCS)
+	PATH=$(CURDIR)/$(dir $(FAKE_GCS)):$$PATH .venv-operations/bin/pytest -m slow \
+		tests/operations/test_gcs.py
 
 test-cluster: $(OPERATIONS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_cluster.py tests/operations/test_connect.py
@@ -43,7 +48,7 @@ test-install: $(OPERATIONS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_install.py
 
 # These cannot share an environment: each pins the others' libraries differently.
-operations_NEEDS := -e '.[spark,s3,tensorflow,test]' 'pyspark[connect]'
+operations_NEEDS := -e '.[spark,s3,gcs,tensorflow,test]' 'pyspark[connect]'
 # Iceberg has no jar for a later Spark, and this Spark does not support pandas 3.
 iceberg_NEEDS := -e '.[test]' 'pyspark~=4.1.4' 'pandas~=2.3.3'
 airflow_NEEDS := 'apache-airflow>=3.4.1' 'apache-airflow-providers-apache-spark>=6.4.0'
@@ -60,6 +65,9 @@ $(UV): .python-version | has-python
 
 $(TOOLS):
 	micromamba create --quiet --yes --prefix build/tools --channel conda-forge seaweedfs docker-compose
+
+$(FAKE_GCS):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/fsouza/fake-gcs-server@v1.56.1
 
 # For Iceberg's Spark 4.1, which does not start on Java 25.
 $(JAVA21):

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 import shardmill
 from shardmill.cli import main
+from shardmill.ingest.conform.spark_sql import parsing
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,3 +58,8 @@ def test_the_links_of_a_page_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in ["-".join(re.findall(r"\w+", text.lower())) for text in headings]
+
+
+def test_the_sql_page_names_every_function_of_spark_that_is_covered():
+    page = (ROOT / "docs/sql.md").read_text()
+    assert [name for name in parsing.FUNCTIONS if f"`{name}`" not in page] == []

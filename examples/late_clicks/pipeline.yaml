@@ -1,4 +1,4 @@
-# A day is built again, with its final labels, once the next day's clicks are in.
+# A day waits until the next day's clicks are in, since its labels depend on them.
 name: impressions
 source:
   path: ${LOGS}/impressions/{date}/*.jsonl
@@ -8,6 +8,7 @@ source:
       path: ${LOGS}/clicks/{date}/*.jsonl
       days_after: 1
       types: {impression_id: string, ts: timestamp}
+sql: spark
 transform: label.py:with_clicks
 features:
   ts: timestamp

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from shardmill.dataset.manifest import Manifest
+from shardmill.dataset.run import Allowed
 from shardmill.dataset.selection import Selection
 from shardmill.dataset.store import DayLike, as_day
 from shardmill.errors import require
@@ -51,6 +52,7 @@ class Dataset(Selection):
         """The rows as a DataFrame of `spark`, or else of the active session or a new local one."""
         from shardmill.ingest.spark.session import LazySpark
 
+        self.check_labels()
         session = LazySpark(session=spark).get()
         from shardmill.ingest.spark.stored import read_back
 
@@ -127,6 +129,7 @@ class Dataset(Selection):
         """The rows as dicts, in stored order."""
         from shardmill.dataset.reading import decode_shard
 
+        self.check_labels()
         for shard in self.shards:
             for batch in decode_shard(shard, self.schema):
                 yield from batch.to_pylist()
@@ -135,6 +138,7 @@ class Dataset(Selection):
     def _index(self) -> "RowIndex":
         from shardmill.training.indexing import RowIndex
 
+        self.check_labels()
         return RowIndex(self)
 
 
@@ -149,6 +153,8 @@ def build(
     *,
     spark: "SparkSession | None" = None,
     allow_change: bool = False,
+    allow_shrink: bool = False,
+    replace: bool = False,
 ) -> Manifest:
     """Publish one day from the pipeline's source, whole or not at all, as `shardmill ingest` does.
 
@@ -159,20 +165,25 @@ def build(
 
     # A session that we start stays up for the next call.
     lazy = LazySpark(session=spark or active_session())
-    return build_day(_as_pipeline(pipeline), as_day(date), lazy, allow_change=allow_change)
+    allowed = Allowed(allow_change, allow_shrink, replace)
+    return build_day(_as_pipeline(pipeline), as_day(date), lazy, allowed)
 
 
 def write(
-    frame: "DataFrame", pipeline: PipelineLike, date: DayLike = None, *, allow_change: bool = False
+    frame: "DataFrame",
+    pipeline: PipelineLike,
+    date: DayLike = None,
+    *,
+    allow_change: bool = False,
+    replace: bool = False,
 ) -> Manifest:
     """Publish a DataFrame as one day, whole or not at all. It stands for the pipeline's source."""
     from shardmill.ingest.building import build_day
     from shardmill.ingest.spark.session import LazySpark
 
     spark = LazySpark(session=frame.sparkSession)
-    return build_day(
-        _as_pipeline(pipeline), as_day(date), spark, frame=frame, allow_change=allow_change
-    )
+    allowed = Allowed(change=allow_change, replace=replace)
+    return build_day(_as_pipeline(pipeline), as_day(date), spark, allowed, frame)
 
 
 def _as_pipeline(pipeline: PipelineLike) -> Pipeline:

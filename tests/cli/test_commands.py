@@ -168,3 +168,35 @@ def test_a_small_job_under_a_local_spark_submit_starts_spark_only_if_asked(mill,
         rows.append(mill.rows())
     assert len(rows[0]) == 20
     assert rows[0] == rows[1]
+
+
+def test_a_split_that_is_not_there_is_an_error_for_rejects_too(cli, mill):
+    mill.log("a.jsonl", [{"id": 1}])
+    mill.build({"id": "int64"})
+    result = cli("rejects", mill.out, "--split", "nonsense")
+    assert (result.status, "no split 'nonsense'" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("command", [["--help"], ["ingest"], ["daily", "--dry-run"], ["spec"]])
+def test_output_that_nobody_reads_any_more_changes_nothing(mill, command, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    mill.log("2026-01-01/a.jsonl", [{"id": 1}])
+    dated = command[0] == "daily"
+    file = mill.pipeline_file({"id": "int64"}, source=f"{mill.logs}{'/{date}' * dated}")
+    reading, writing = os.pipe()
+    os.close(reading)
+    call = [sys.executable, "-m", "shardmill", *command, file]
+    done = subprocess.run(call, stdout=writing, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, "Error" in done.stderr) == (0, False), done.stderr
+    assert subprocess.run(call, stdout=writing, stderr=writing).returncode == 0
+    os.close(writing)
+
+
+def test_an_idle_worker_whose_spark_has_gone_exits_in_silence():
+    script = (
+        "import socket; from shardmill.ingest.spark import daemon\n"
+        "ours, sparks = socket.socketpair(); sparks.close(); daemon._worker(ours, True)"
+    )
+    variables = os.environ | {"PYTHON_DAEMON_KILL_WORKER_ON_FLUSH_FAILURE": "1"}
+    done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
+    assert (done.returncode, done.stderr) == (1, b"")

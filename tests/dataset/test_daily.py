@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from shardmill.ingest.daily import last_complete_day
-from shardmill.ingest.sources.dates import first_date
+from shardmill.ingest.sources.dates import filed_dates
 from shardmill.ingest.sources.listing import Lister
 from shardmill.schema.source import Source
 
@@ -36,9 +35,8 @@ def test_daily_builds_what_is_missing_and_then_nothing(days):
     [
         (lambda days: days.log(1, [3], "c.jsonl"), [1, 2, 3]),
         (lambda days: os.utime(days.log(1, [7]), (5, 5)), [2, 7]),
-        (lambda days: (days.mill.logs / "2026-01-01/b.jsonl").unlink(), [1]),
     ],
-    ids=["added", "rewritten", "removed"],
+    ids=["added", "rewritten"],
 )
 def test_a_day_whose_files_changed_is_built_again(days, change, ids):
     days.log(1, [2], "b.jsonl")
@@ -108,7 +106,7 @@ def test_a_rotated_log_does_not_empty_the_days_it_held(days):
     assert "pass --from" in days.daily().err
     days.daily("--from", "2026-01-01", "--to", "2026-01-01")
     days.mill.log("app.jsonl", [{"id": 22, "ts": "2026-01-02T12:00:00Z"}])
-    assert days.daily("--to", "2026-01-02").days == {1: "failed", 2: "built"}
+    assert days.daily("--to", "2026-01-02").days == {1: "up_to_date", 2: "built"}
     assert days.ids() == [1, 22]
 
 
@@ -159,7 +157,7 @@ def test_a_later_folder_that_is_still_being_written_is_not_read(days):
 )
 def test_the_last_day_is_the_last_complete_one(source, day):
     moment = dt.datetime(2026, 1, 10, 5, tzinfo=dt.UTC)
-    assert last_complete_day(Source(**source), moment) == dt.date(2026, 1, day)
+    assert Source(**source).last_complete_day(moment) == dt.date(2026, 1, day)
 
 
 def test_today_is_not_built_unless_it_is_named(days):
@@ -182,7 +180,9 @@ def test_the_first_day_is_found_from_the_paths(mill, template, name):
     for day in (dt.date(2026, 1, 2), dt.date(2025, 11, 30)):
         mill.log(name.format(day), "{}")
     mill.log("2020-99-99/a.jsonl", "{}")
-    assert first_date(Source(path=f"{mill.logs}/{template}"), Lister()) == dt.date(2025, 11, 30)
+    assert min(filed_dates(Source(path=f"{mill.logs}/{template}"), Lister())) == dt.date(
+        2025, 11, 30
+    )
 
 
 @pytest.mark.parametrize(

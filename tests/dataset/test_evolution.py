@@ -120,3 +120,44 @@ def test_a_clash_that_slipped_past_two_writers_is_refused_by_the_reader(days, mo
     days.publish(2, [2])
     with pytest.raises(DatasetError, match=r"2026-01-01 and 2026-01-02 .* clash"):
         days.mill.load()
+
+
+@pytest.mark.parametrize("role", ["label", "weight"])
+def test_a_new_label_or_weight_is_not_made_up_for_the_old_days(days, cli, role):
+    features = {"id": "int64", "y": {"type": "bool", "role": "label"}}
+    days.define(features)
+    days.publish(1, [1], y=1)
+    days.define(features | {"new": {"type": "float32", "default": 1, "role": role}})
+    days.publish(2, [2], y=1, new=0.5)
+    data = days.mill.load()
+    for read in (lambda: data.batches(1), lambda: data[0], lambda: next(iter(data))):
+        with pytest.raises(DatasetError, match=f"the {role} 'new' is not stored for 2026-01-01"):
+            read()
+    assert (cli("head", days.mill.out).status, cli("verify", days.mill.out).status) == (1, 0)
+    assert [row["new"] for row in data.select(start="2026-01-02")] == [0.5]
+    assert len(list(data.batches(1, mode="predict"))) == 2
+
+
+def test_sampled_days_keep_their_weights_beside_days_from_before_and_after(days):
+    features = {"id": "int64", "y": {"type": "bool", "role": "label"}}
+    for day, keys in enumerate([{}, {"sample": {"label": "y", "negatives": 0.5}}, {}], 1):
+        days.define(features, **keys)
+        days.publish(day, [day] * 40, y=0)
+    [(inputs, _, weights)] = days.mill.load().batches(200)
+    assert set(zip(inputs["id"], weights, strict=True)) == {(1, 1), (2, 2), (3, 1)}
+
+
+def test_a_dry_run_with_nothing_due_shows_that_the_pipeline_is_refused(days):
+    days.publish(1, [1])
+    days.define({"id": "string"})
+    result = days.daily("--dry-run", "--to", "2026-01-01")
+    assert (result.status, "features.id.type" in result.err) == (2, True)
+
+
+def test_another_dialect_is_a_change_of_each_expr(days):
+    features = {"id": "int64", "x": {"type": "float32", "expr": "log(id)"}}
+    days.define(features, sql="duckdb")
+    days.publish(1, [100])
+    days.log(2, [100])
+    days.define(features, sql="spark")
+    assert "--allow-change" in days.ingest(2).err

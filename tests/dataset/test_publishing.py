@@ -44,7 +44,7 @@ def test_after_a_failed_rebuild_the_old_day_still_reads(days):
 def test_an_open_dataset_keeps_its_rows_through_a_rebuild_and_a_vacuum(days, cli):
     days.publish(1, [1, 2])
     opened = days.mill.load()
-    days.publish(1, [3])
+    days.publish(1, [3, 4])
     assert cli("vacuum", days.mill.out).status == 0
     assert sorted(row["id"] for row in rows_of(opened)) == [1, 2]
 
@@ -58,10 +58,10 @@ def test_a_reader_sees_the_old_day_until_the_manifest_is_written(days, monkeypat
         write(place, content, **keys)
 
     monkeypatch.setattr(Place, "write", watched)
-    days.publish(1, [3])
+    days.publish(1, [3, 4])
     assert len(seen) > 2
     assert seen == [[1, 2]] * len(seen)
-    assert days.ids() == [3]
+    assert days.ids() == [3, 4]
 
 
 def test_a_run_that_is_overtaken_does_not_replace_the_newer_day(days, monkeypatch):
@@ -151,3 +151,47 @@ def test_a_manifest_that_cannot_be_trusted_is_named(days, cli, change, message):
     error = cli("info", days.mill.out).err
     assert str(path) in error
     assert message in error
+
+
+def test_shards_and_their_folders_are_synced_before_the_manifest(days, monkeypatch):
+    synced, fsync, link = [], os.fsync, os.link
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.fstat(fd).st_ino) or fsync(fd))
+    monkeypatch.setattr(os, "link", lambda old, new: synced.append(new) or link(old, new))
+    days.publish(1, [1])
+    [manifest], [shard] = days.mill.out.glob("manifests/*"), days.mill.out.rglob("*.tfrecord")
+    before, after = synced[: synced.index(str(manifest))], synced[synced.index(str(manifest)) :]
+    for path in (shard, *shard.parents[:6], days.mill.out / "schemas"):
+        assert path.stat().st_ino in before, path
+    assert manifest.parent.stat().st_ino in after
+
+
+def test_another_pipeline_takes_a_dataset_over_only_when_told_to(days):
+    days.publish(1, [1])
+    days.publish(2, [2])
+    days.log(1, [3])
+    days.define(name="other")
+    before, refused = days.stored(), days.ingest(1)
+    assert (refused.status, days.daily("--dry-run").status, days.stored()) == (2, 2, before)
+    assert "belongs to the pipeline 'dataset'" in refused.err
+    assert "--replace" in refused.err
+    assert days.ingest(1, "--replace").status == 0
+    days.publish(3, [4])
+    days.define()
+    assert (days.ingest(3).status, days.ids()) == (2, [2, 3, 4])
+
+
+@pytest.mark.parametrize("path", ["dbfs:/x", "hdfs:/x", "s3:/x"])
+def test_a_uri_with_one_slash_never_goes_to_the_local_disk(days, cli, path, monkeypatch):
+    monkeypatch.chdir(days.mill.folder)
+    days.log(1, [1])
+    results = [days.ingest(1, "--output", path), cli("head", path)]
+    days.define(output=path)
+    for result in [*results, days.ingest(1)]:
+        assert (result.status, "neither a local path nor a URI" in result.err) == (2, True)
+    assert not list(days.mill.folder.glob("*:"))
+
+
+def test_the_dataset_as_its_own_source_is_named_as_the_cause(days):
+    days.publish(1, [1])
+    result = days.ingest(2, "--input", days.mill.out / "runs")
+    assert (result.status, "only files of the dataset" in result.err) == (2, True)

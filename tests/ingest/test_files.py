@@ -259,3 +259,66 @@ def test_a_later_header_in_another_order_is_an_error_not_a_swap(mill, rest):
     mill.log("a.csv", CLEAN + "5,eve\n" * 60 + rest)
     with pytest.raises(InputError, match=r"a\.csv has a second header, with the columns elsewhere"):
         mill.build(FEATURES, max_rejected=1)
+
+
+def test_quoted_line_breaks_in_a_large_tsv_file_keep_their_rows(mill, monkeypatch):
+    monkeypatch.setattr(pieces, "_LEAST_TASK_BYTES", 1)
+    mill.log("a.tsv", '"id"\t"s"\n' + "".join(f'{n}\t"a\n-1\tb"\n' for n in range(200)))
+    mill.build({"id": "int64", "s": "string"})
+    assert mill.rows("id") == [{"id": n, "s": "a\n-1\tb"} for n in range(200)]
+
+
+@pytest.mark.parametrize("again", ['"user id","name"', "USER ID,Name", " user_id , name "])
+def test_a_header_that_is_repeated_in_another_spelling_is_no_row(mill, again):
+    mill.log("a.csv", "user id,name\n" + "u,name\n" * 60 + f"{again}\nv,b\n")
+    rows = mill.build({"user_id": "string", "name": "string"}).rows
+    assert (rows.read, rows.written) == (61, 61)
+
+
+@pytest.mark.parametrize("later", ["id,name,cost", "key,name,price", "ID,Name"])
+def test_a_later_header_that_lacks_a_column_in_use_is_an_error(mill, later):
+    mill.log("a.csv", "id,name,price\n" + "1,a,2\n" * 60 + f"{later}\n3,b,4\n")
+    with pytest.raises(InputError, match=r"a\.csv has a second header, which lacks the column"):
+        mill.build({"id": "string", "price": "string"})
+
+
+def test_a_row_that_equals_a_header_of_numbers_is_data(mill):
+    mill.log("a.csv", "0\n" + "1\n" * 60 + "0\n")
+    assert mill.build({"n": {"type": "int64", "from": "0"}}).rows.written == 61
+
+
+@pytest.mark.parametrize(
+    ("feature", "usual", "odd"),
+    [
+        ({"type": "timestamp"}, {"bytes_list": {"value": [b"2026-01-01"]}}, "int"),
+        (
+            {"type": "float16", "shape": [1], "encoding": "raw"},
+            {"float_list": {"value": [1]}},
+            "bytes",
+        ),
+        ({"type": "int64"}, {"int64_list": {"value": [1]}}, "steps"),
+    ],
+)
+def test_a_record_of_another_kind_is_rejected_alone(mill, feature, usual, odd):
+    import tensorflow as tf
+
+    two = {"int64_list": {"value": [5, 6]}}
+    odd = {
+        "int": {"context": {"feature": {"x": {"int64_list": {"value": [5]}}}}},
+        "bytes": {"context": {"feature": {"x": {"bytes_list": {"value": [b"x"]}}}}},
+        "steps": {"feature_lists": {"feature_list": {"x": {"feature": [two]}}}},
+    }[odd]
+    usual = {"context": {"feature": {"x": usual}}}
+    with tf.io.TFRecordWriter(str(mill.log("a.tfrecord", b""))) as writer:
+        for record in [usual] * 20 + [odd] + [usual] * 20:
+            writer.write(tf.train.SequenceExample(**record).SerializeToString())
+    assert mill.build({"x": feature}, max_rejected=1).rows.written == 40
+    assert [row["line"] for row in mill.rejects()] == [21]
+
+
+def test_a_folder_gives_its_column_to_each_row_that_lacks_it(mill):
+    mill.log("k=folder/a.jsonl", [{"id": 1, "k": "own"}, {"id": 2}])
+    mill.log("k=folder/b.jsonl", [{"id": 3}])
+    mill.log("k=folder/c.parquet", pa.table({"id": [4, 5], "k": [None, 7]}))
+    mill.build({"id": "int64", "k": {"type": "string", "default": ""}})
+    assert [row["k"] for row in mill.rows("id")] == ["own", "folder", "folder", "folder", "7"]

@@ -69,15 +69,16 @@ def test_damage_to_a_lines_structure_is_noticed_as_python_notices_it(row, data):
 @given(
     st.lists(st.lists(st.text('a,"\n é', max_size=5), min_size=2, max_size=2), max_size=8),
     st.integers(1, 40),
+    st.integers(1, 6),
 )
 @settings(max_examples=300)
-def test_csv_is_read_as_python_wrote_it_wherever_the_blocks_end(rows, block_bytes):
+def test_csv_is_read_as_python_wrote_it_wherever_the_blocks_end(rows, block_bytes, most_lines):
     text = io.StringIO()
     csv.writer(text).writerows(["x", *row] for row in rows)
-    reader = LineReader(io.BytesIO(text.getvalue().encode()), block_bytes)
-    header = Header(["x", "a", "b"], ",", True, False, b"", 0)
+    reader = LineReader(io.BytesIO(text.getvalue().encode()), block_bytes, most_lines)
+    header = Header(["first", "one", "other"], ",", True, False, b"", 0)
     read = []
-    for batch in read_delimited(reader, header, {"a": 1, "b": 2}, 0, True):
+    for batch in read_delimited(reader, header, {"a": 1, "b": 2}, 0, True, False):
         assert not batch.faults.rejected.any()
         read += pa.table(batch.columns).to_pylist()
     assert read == [{"a": a or None, "b": b or None} for a, b in rows]

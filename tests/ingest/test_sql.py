@@ -1,3 +1,5 @@
+import datetime as dt
+
 import pyarrow as pa
 import pytest
 
@@ -85,3 +87,87 @@ def test_a_typo_in_where_does_not_quietly_filter_every_row(mill):
     mill.log("a.jsonl", EVENTS)
     with pytest.raises(InputError, match="Did you mean 'event'"):
         mill.build({"id": "int64"}, source={"types": {"evnt": "string"}}, where="evnt = 'click'")
+
+
+TABLE = {"x": [100.0], "items": [[5, 6]], "s": ["aa"], "none": pa.array([None], pa.string())}
+
+
+def value_of(mill, expr, **keys):
+    mill.log("a.parquet", pa.table(TABLE | {"day": [dt.date(2026, 1, 4)]}))
+    mill.build({"v": {"type": "string", "expr": expr, "default": "NULL"}}, **keys)
+    return mill.rows()[0]["v"]
+
+
+@pytest.mark.parametrize(
+    ("expr", "spark", "duckdb"),
+    [
+        ("round(log(x), 1)", "4.6", "2"),
+        ("items[1]", "6", "5"),
+        ("dayofweek(day)", "1", "0"),
+        ("extract(dow FROM day)", "1", "0"),
+        ("concat(s, none)", "NULL", "aa"),
+        ("CAST(1.5 AS INT)", "1", "2"),
+        ("CAST(x / 8 + 1 AS INT)", "13", "14"),
+        ("regexp_replace(s, 'a', 'b')", "bb", "ba"),
+        ('"s"', "s", "aa"),
+        ("len('\\n')", "1", "2"),
+        ("3 ^ 2", "1", "9"),
+        ("ln(x - 100)", "NULL", "-inf"),
+    ],
+)
+def test_sql_with_two_meanings_needs_its_dialect_named(mill, expr, spark, duckdb):
+    with pytest.raises(PipelineError, match=r"in Spark, and .* in DuckDB.*`sql: spark`"):
+        value_of(mill, expr)
+    assert not mill.out.exists() or not list(mill.out.rglob("*.json"))
+    assert (value_of(mill, expr, sql="spark"), value_of(mill, expr, sql="duckdb")) == (
+        spark,
+        duckdb,
+    )
+
+
+@pytest.mark.parametrize(
+    ("expr", "value"),
+    [
+        ("round(ln(x), 1)", "4.6"),
+        ("CAST(floor(x / 8) AS INT)", "12"),
+        ("upper(s) || trim(BOTH 'a' FROM 'aba')", "AAb"),
+        ("list_sum(items)", "11"),
+        ("map(['k'], [1])['k']", "1"),
+        ("date_trunc('month', day)::DATE", "2026-01-01"),
+    ],
+)
+def test_sql_with_one_meaning_needs_no_dialect(mill, expr, value):
+    assert value_of(mill, expr) == value
+
+
+@pytest.mark.parametrize("sql", [None, "duckdb", "spark"])
+@pytest.mark.parametrize("expr", ["now()", "current_date", "year(today())", "age(day)", "*"])
+def test_the_clock_and_a_star_are_refused(mill, sql, expr):
+    with pytest.raises(PipelineError, match=r"features\.v\.expr: "):
+        value_of(mill, expr, sql=sql)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_sql_sees_a_value_before_its_feature_cuts_pads_or_fills_it(mill, name):
+    rows = [{"items": [1, None, 3], "n": -9}, {"items": [], "n": 1}, {"items": [4], "n": 2}]
+    mill.log(name, rows if name == "a.jsonl" else pa.Table.from_pylist(rows))
+    features = {
+        "items": {"type": "int64", "shape": [2], "pad": True, "truncate": True, "nulls": "drop"},
+        "n": {"type": "int64", "missing": -9, "default": 0},
+        "size": {"type": "int64", "expr": "len(items)"},
+        "twice": {"type": "int64", "expr": "2 * n", "default": -1},
+    }
+    mill.build(features)
+    assert [(row["size"], row["twice"]) for row in mill.rows("n")] == [(3, -1), (0, 2), (1, 4)]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize(("features", "expr"), [("aA", "a - A"), ("a", "a - A"), ("a", "A + 0")])
+def test_columns_that_differ_in_case_are_never_taken_for_one(mill, name, features, expr):
+    rows = [{"a": 5, "A": 3}]
+    mill.log(name, rows if name == "a.jsonl" else pa.Table.from_pylist(rows))
+    with pytest.raises(PipelineError, match=r"cannot tell the columns '[aA]' and '[aA]' apart"):
+        mill.build(dict.fromkeys(features, "int64") | {"v": {"type": "int64", "expr": expr}})
+    source = {"types": {"other": {"type": "int64", "from": "A"}}}
+    mill.build({"a": "int64", "v": {"type": "int64", "expr": "a - other"}}, source=source)
+    assert mill.rows() == [{"a": 5, "v": 2}]

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from shardmill.errors import PipelineError
+
 REJECTED = object()
 LIST = {"type": "int64", "shape": [None]}
 NESTED = {"type": "int64", "shape": [None, None]}
@@ -230,3 +232,45 @@ def test_a_dotted_path_may_be_one_key_in_some_rows_and_nested_in_others(mill):
     mill.log("a.jsonl", [{"a.b": 1}, {"a": {"b": 2}}, {"a": None}])
     mill.build({"v": {"type": "int64", "from": "a.b", "default": 3}})
     assert [row["v"] for row in mill.rows("v")] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("missing", [["nan", -999], [math.nan, -999.0]])
+def test_a_missing_number_is_found_by_its_value(mill, missing):
+    mill.log("a.csv", "x\nNaN\n-999.0\n-9.99e2\n-999\n5\n")
+    column = {"from": "x", "missing": missing, "default": 0}
+    mill.build({"f": {"type": "float32"} | column, "n": {"type": "int64"} | column})
+    assert mill.rows("n") == [{"f": 0, "n": 0}] * 4 + [{"f": 5, "n": 5}]
+
+
+@pytest.mark.parametrize(
+    ("format_", "good", "bad"),
+    [
+        (None, "2026-01-01T05:30:00+05:30", "2026-01-01T05:30:00+25:00"),
+        (None, "2026-01-01T05:30:00+0530", "2026-01-01T05:30:00+05:99"),
+        ("%m-%d-%Y %H:%M %z", "01-01-2026 05:30 +0530", "01-01-2026 05:30 +2500"),
+        ("%z %H:%M %Y-%m-%d", "-0100 23:00 2025-12-31", "-2500 23:00 2025-12-31"),
+        ("%Y-%m-%d %H:%M %Z", "2026-01-01 05:30 Asia/Kolkata", "2026-01-01 05:30 IST"),
+        ("%d/%b/%Y %Z", "01/Jan/2026 UTC", "01/Jan/2026 CST"),
+    ],
+)
+def test_a_time_in_an_impossible_or_uncertain_zone_is_rejected(mill, format_, good, bad):
+    mill.log("a.jsonl", [{"ts": good}, {"ts": bad}])
+    mill.build({"ts": {"type": "timestamp", "format": format_}}, max_rejected=0.5)
+    assert mill.rows() == [{"ts": 1_767_225_600_000}]
+
+
+def test_a_time_format_with_no_year_is_refused_and_an_expr_adds_one(mill):
+    mill.log("a.jsonl", [{"at": "Jan 1 00:00"}])
+    with pytest.raises(PipelineError, match=r"features\.at\.format: .* has no year"):
+        mill.build({"at": {"type": "timestamp", "format": "%b %d %H:%M"}})
+    feature = {"type": "timestamp", "expr": "'2026 ' || `at`", "format": "%Y %b %d %H:%M"}
+    mill.build({"ts": feature}, source={"types": {"at": "string"}}, sql="spark")
+    assert mill.rows() == [{"ts": 1_767_225_600_000}]
+
+
+def test_text_beside_the_middle_of_two_floats_goes_to_the_nearer(mill):
+    middle = "1.000000059604644775390625"
+    texts = {f"{middle}01": 1 + 2**-23, middle: 1, "1.0000001788139343261718749": 1 + 2**-23}
+    mill.log("a.csv", "n,x\n" + "".join(f"{n},{text}\n" for n, text in enumerate(texts)))
+    mill.build({"n": "int64", "x": "float32"})
+    assert [row["x"] for row in mill.rows("n")] == list(texts.values())

@@ -77,3 +77,11 @@ def test_a_folder_with_wildcards_in_its_name_is_taken_literally(cli, tmp_path):
     (folder / "p.yaml").write_text("source: logs/*.csv\nfeatures: {a: int64}\noutput: out")
     assert cli("ingest", folder / "p.yaml").status == 0
     assert cli("head", folder / "out").out == '{"a": 1}\n'
+
+
+@pytest.mark.parametrize("nesting", ["[*{0}, *{0}, *{0}]", "{{<<: [*{0}, *{0}, *{0}]}}"])
+def test_aliases_that_expand_without_bound_are_refused(tmp_path, nesting):
+    lines = [f"a{n + 1}: &a{n + 1} {nesting.format(f'a{n}')}" for n in range(14)]
+    (tmp_path / "p.yaml").write_text("\n".join(["a0: &a0 {x: 1}", *lines]))
+    with pytest.raises(PipelineError, match="once its aliases are expanded"):
+        Pipeline.from_file(tmp_path / "p.yaml")

@@ -111,11 +111,10 @@ def test_a_day_past_a_limit_is_not_published_until_the_feature_is_ignored(mill, 
     assert ingest(2, broken, **STRICT, ignore=["price"]).status == 0
 
 
-def test_a_rebuild_that_lost_most_rows_leaves_the_old_day(mill, ingest):
+def test_a_day_with_few_rows_is_held_back(mill, ingest):
     ingest(1, events(300, 1))
-    ingest(2, events(300, 2))
     assert "30 rows, against a median of 300" in ingest(2, events(30, 2), **STRICT).err
-    assert len(mill.load()) == 600
+    assert len(mill.load()) == 300
 
 
 def test_only_the_last_earlier_days_are_the_baseline(ingest):

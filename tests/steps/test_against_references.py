@@ -128,20 +128,24 @@ def test_history_of_a_dataframe_takes_earlier_days_from_the_same_frame(mill, spa
 
 @given(
     st.lists(
-        st.tuples(st.integers(0, 2), st.integers(0, 5), st.booleans()), min_size=1, max_size=30
+        st.tuples(st.integers(0, 2), st.integers(0, 5), st.booleans(), st.integers(-1, 7)),
+        min_size=1,
+        max_size=30,
     ),
     st.integers(1, 4),
     st.none() | st.integers(1, 3),
+    st.sampled_from([None, "known"]),
     st.integers(1, 7),
 )
-@settings(max_examples=300)
-def test_history_is_the_same_wherever_spark_ends_a_batch(events, last, span, size):
+@settings(max_examples=400)
+def test_history_is_the_same_wherever_spark_ends_a_batch(events, last, span, known_at, size):
     rows = [
         {"key": key or None, "ts": ts, "value": n if counts else None}
-        for n, (key, ts, counts) in enumerate(sorted(events))
+        | {"known": None if known < 0 else known}
+        for n, (key, ts, counts, known) in enumerate(sorted(events))
     ]
     table = pa.RecordBatch.from_pylist(rows, pa.schema(dict.fromkeys(rows[0], pa.int64())))
-    memory = _Memory(["key"], "ts", Lookback("value", "list", last, span))
+    memory = _Memory(["key"], "ts", Lookback("value", "list", last, span, known_at))
     batches = [table.slice(at, size) for at in range(0, len(table), size)]
     recalled = [row for b in batches for row in memory.recall(b, [True] * len(b)).to_pylist()]
     assert recalled == [
@@ -150,6 +154,7 @@ def test_history_is_the_same_wherever_spark_ends_a_batch(events, last, span, siz
             for other in rows
             if other["key"] == row["key"] is not None and other["value"] is not None
             if row["ts"] - (span or 99) <= other["ts"] < row["ts"]
+            if not known_at or (other["known"] is not None and other["known"] < row["ts"])
         ][-last:]
         for row in rows
     ]

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import shardmill
 from shardmill.dataset.reading import decode_shard
 from shardmill.dataset.rejects import latest_runs, read_rejects
+from shardmill.dataset.run import Allowed
 from shardmill.dataset.store import Store, as_day
 from shardmill.ingest.building import build_day
 from shardmill.ingest.spark.session import LazySpark
@@ -41,14 +42,17 @@ class Mill:
         output = {"path": self.out} | (output or {})
         return shardmill.Pipeline(features=features, source=source, output=output, **keys)
 
-    def build(self, features, date=None, spark=None, allow_change=False, **keys):
+    def build(
+        self, features, date=None, spark=None, allow_change=False, allow_shrink=False, **keys
+    ):
         """Without `spark`, a small job runs in this process, which is much quicker."""
         pipeline, session = self.pipeline(features, **keys), LazySpark(session=spark)
-        return build_day(pipeline, as_day(date), session, allow_change=allow_change)
+        return build_day(pipeline, as_day(date), session, Allowed(allow_change, allow_shrink))
 
     def pipeline_file(self, features, **keys):
         path = self.folder / "pipeline.yaml"
-        keys = {"source": str(self.logs), "output": str(self.out), "features": features} | keys
+        usual = {"name": "dataset", "source": str(self.logs), "output": str(self.out)}
+        keys = usual | {"features": features} | keys
         path.write_text(json.dumps(keys, default=str))
         return path
 

@@ -172,3 +172,9 @@ def test_a_position_is_refused_once_a_day_has_been_added(plain):
 def test_a_wrong_option_is_explained(plain, options, message):
     with pytest.raises(PipelineError, match=message):
         plain.batches(**{"batch_size": 8} | options)
+
+
+def test_a_position_past_the_end_is_an_error(plain):
+    longer = plain.batches(100, epochs=3)
+    with pytest.raises(PipelineError, match="give the whole run as `epochs`"):
+        plain.batches(100, resume=longer.position(len(longer) - 1))

@@ -3,6 +3,7 @@ import datetime as dt
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,3 +116,17 @@ def test_requests_need_neither_spark_nor_tensorflow(mill):
     )
     command = [sys.executable, "-c", script, mill.pipeline_file(FEATURES)]
     assert subprocess.check_output(command, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("event", [{"ID": "1", "Name": ""}, '{"ID": "1", "Name": ""}'])
+def test_a_request_is_read_as_a_row_of_the_csv_files_in_a_folder(mill, event):
+    file = mill.log("a.csv", "ID,Name\n1,\n")
+    features = {"id": "int64", "name": {"type": "string", "default": "none"}}
+    mill.build(features)
+    stored = Path(mill.load().files()[0]).read_bytes()[12:-4]
+    assert shardmill.RequestEncoder(mill.pipeline(features)).encode([event]) == [stored]
+    file.unlink()
+    with pytest.raises(PipelineError, match=r"set `source\.format`"):
+        shardmill.RequestEncoder(mill.pipeline(features)).encode([event])
+    named = mill.pipeline(features, source={"format": "csv"})
+    assert shardmill.RequestEncoder(named).encode([event]) == [stored]

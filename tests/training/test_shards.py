@@ -128,3 +128,12 @@ def test_memory_does_not_grow_with_the_size_of_a_shard(mill, small_windows):
     tracemalloc.stop()
     assert rows == 4000
     assert peak < data.shards[0].bytes / 5
+
+
+def test_a_damaged_copy_in_the_cache_is_named_and_removed(plain, tmp_path):
+    list(plain.batches(500, cache=tmp_path))
+    copy = next(tmp_path.iterdir())
+    copy.write_bytes(copy.read_bytes()[:-5])
+    with pytest.raises(DatasetError, match=f"the cached copy {copy} was damaged"):
+        list(plain.batches(500, cache=tmp_path))
+    assert len(ids(plain.batches(500, cache=tmp_path))) == len(plain)

@@ -118,6 +118,12 @@ def _add_pipeline(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--allow-change", action="store_true", help="accept a changed expr, from or format"
     )
+    parser.add_argument(
+        "--allow-shrink", action="store_true", help="rebuild a day from files that have lost rows"
+    )
+    parser.add_argument(
+        "--replace", action="store_true", help="take over the dataset of another pipeline"
+    )
     _add_spark(parser)
 
 

@@ -3,11 +3,13 @@
 import json
 from argparse import Namespace
 from collections import Counter
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, get_args
 
 from shardmill.cli.common import overridden_pipeline, say
 from shardmill.cli.summary import summary
+from shardmill.dataset.run import Allowed
 from shardmill.dataset.store import as_day
 from shardmill.errors import ShardmillError
 from shardmill.ingest.building import build_day
@@ -18,7 +20,7 @@ from shardmill.ingest.spark.session import LazySpark
 def ingest(arguments: Namespace) -> None:
     pipeline, day = overridden_pipeline(arguments), as_day(arguments.date)
     with LazySpark(arguments.master, dict(arguments.conf)) as spark:
-        manifest = build_day(pipeline, day, spark, allow_change=arguments.allow_change)
+        manifest = build_day(pipeline, day, spark, _allowed(arguments))
     say(summary(manifest, pipeline.output_path))
 
 
@@ -26,7 +28,7 @@ def daily(arguments: Namespace) -> None:
     pipeline = overridden_pipeline(arguments)
     start, end = as_day(arguments.start), as_day(arguments.end)
     with LazySpark(arguments.master, dict(arguments.conf)) as spark:
-        job = Daily(pipeline, spark, start, end, arguments.force, arguments.allow_change)
+        job = Daily(pipeline, spark, start, end, arguments.force, _allowed(arguments))
         plan, outcomes = job.plan(), []
         for outcome in plan if arguments.dry_run else job.build(plan):
             outcomes.append(outcome)
@@ -34,9 +36,14 @@ def daily(arguments: Namespace) -> None:
                 say(summary(outcome.manifest, pipeline.output_path))
             elif outcome.status == "failed":
                 say(f"{outcome.day} failed: {outcome.reason}")
-    print(json.dumps(_facts(outcomes), indent=2) if arguments.json else _table(outcomes))
+    with suppress(BrokenPipeError):  # The exit status must still tell of a failure.
+        print(json.dumps(_facts(outcomes), indent=2) if arguments.json else _table(outcomes))
     if failed := sum(outcome.status == "failed" for outcome in outcomes):
         raise ShardmillError(f"{failed:,} of {len(outcomes):,} days failed")
+
+
+def _allowed(arguments: Namespace) -> Allowed:
+    return Allowed(arguments.allow_change, arguments.allow_shrink, arguments.replace)
 
 
 def _facts(outcomes: list[Outcome]) -> dict[str, Any]:
@@ -55,12 +62,14 @@ def _table(outcomes: list[Outcome]) -> str:
     """A line for each day with news, and one for each stretch of days without."""
 
     def stretch(outcome: Outcome) -> object:
-        return outcome.status if outcome.status in ("up_to_date", "waiting") else outcome.day
+        if outcome.status == "up_to_date":
+            return outcome.status, outcome.reason
+        return outcome.status if outcome.status == "waiting" else outcome.day
 
     lines = []
     for _, group in groupby(outcomes, stretch):
         first, *rest = group
         days = f"{first.day} to {rest[-1].day}" if rest else str(first.day)
-        reason = "" if rest and first.status == "up_to_date" else first.reason.partition("\n")[0]
+        reason = first.reason.partition("\n")[0]
         lines.append(f"{days:26}{first.status.replace('_', ' '):12}{reason}".rstrip())
     return "\n".join(lines) or "No day of the input is complete yet."

@@ -14,6 +14,7 @@ from shardmill.api import Dataset, load
 from shardmill.cli.common import say
 from shardmill.cli.demo_logs import DAYS, PIPELINE, best_auc, make_log
 from shardmill.cli.summary import summary
+from shardmill.dataset.run import Allowed
 from shardmill.dataset.storage import Place
 from shardmill.errors import PipelineError
 from shardmill.ingest.building import build_day
@@ -42,7 +43,9 @@ def demo(arguments: Namespace) -> None:
     # Logs this small would be built without Spark, unless a master is named.
     with LazySpark(arguments.master or "local[*]", dict(arguments.conf)) as spark:
         for day in DAYS:
-            say(summary(build_day(pipeline, day, spark), pipeline.output_path))
+            # An earlier demo in this folder may have had more rows.
+            manifest = build_day(pipeline, day, spark, Allowed(shrink=True))
+            say(summary(manifest, pipeline.output_path))
 
     _show_batch(load(pipeline.output_path).select("train"))
     print(f"\nThe best possible model has an AUC of {best_auc(np.concatenate(chances)):.3f}.")

@@ -20,7 +20,8 @@ name: clicks
 source:
   path: logs/{date}/*.jsonl.gz  # relative to this file
   types: {event: string}        # a column that SQL uses and no feature reads
-where: event = 'impression'     # DuckDB's SQL
+sql: spark                      # the dialect of `where` and `expr`
+where: event = 'impression'
 features:
   event_id: string
   ts: timestamp                 # ISO 8601 in the logs, epoch milliseconds in the shards

@@ -30,6 +30,7 @@ def head(arguments: Namespace) -> None:
     from shardmill.records.json_rows import json_rows
 
     dataset = selected(arguments)
+    dataset.check_labels()
     left = math.inf if arguments.all else arguments.n
     for batch in (b for shard in dataset.shards for b in decode_shard(shard, dataset.schema)):
         rows = json_rows(batch.slice(0, min(left, len(batch))))
@@ -66,6 +67,8 @@ def rejects(arguments: Namespace) -> None:
     runs = latest_runs(Store(path), as_day(arguments.start), as_day(arguments.end))
     if not runs:
         selected(arguments)  # Explains that there is no such dataset or day.
+    if arguments.split and Store(path).versions():
+        load(path).select(arguments.split)  # Rejects have no split, but a wrong name is said.
     for run in runs:
         if run.failure.exists():
             say(f"The latest run of {day_name(run.day)} was not published; these are its rejects.")

@@ -52,9 +52,11 @@ def _version_of(content: bytes) -> int:
 
 class StoredDefinition(Document):
     definition: Definition
+    name: str | None = None
+    """Of the pipeline. That of the last definition owns the dataset."""
 
     def to_json(self) -> bytes:
-        keys = {"format_version": self.format_version, "definition": self.definition.to_dict()}
+        keys = self.model_dump(exclude={"definition"}) | {"definition": self.definition.to_dict()}
         return json.dumps(keys, indent=1, default=str).encode()
 
 

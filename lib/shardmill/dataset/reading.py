@@ -44,6 +44,6 @@ def read_shard(
 
 def decode_shard(shard: Shard, schema: Schema) -> Iterator[pa.RecordBatch]:
     try:
-        yield from map(Decoder(schema), read_shard(shard))
+        yield from Decoder(schema).batches(read_shard(shard))
     except DecodeError as error:
         raise shard.damaged(str(error)) from None

@@ -3,7 +3,7 @@
 import datetime as dt
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardmill.dataset.manifest import Manifest, StoredDefinition
 from shardmill.dataset.storage import Place, overlapped
@@ -31,6 +31,14 @@ def new_run_name() -> str:
     return f"{now():{_RUN_TIME}}-{uuid.uuid4().hex[:8]}"
 
 
+class Allowed(NamedTuple):
+    """What the user lets a run do to the days that are stored."""
+
+    change: bool = False
+    shrink: bool = False
+    replace: bool = False
+
+
 @dataclass(frozen=True)
 class Run:
     store: Store
@@ -38,10 +46,11 @@ class Run:
     name: str
     replaces: int = 0
     """The number of the day's manifest when the run started."""
+    allowed: Allowed = Allowed()  # noqa: RUF009 - it is immutable.
 
     @classmethod
-    def start(cls, store: Store, day: Day) -> Run:
-        return cls(store, day, new_run_name(), store.last_version(day))
+    def start(cls, store: Store, day: Day, allowed: Allowed) -> Run:
+        return cls(store, day, new_run_name(), store.last_version(day), allowed)
 
     @property
     def folder(self) -> Place:
@@ -71,14 +80,20 @@ class Run:
         return self.folder / "statistics.json"
 
     @property
+    def inputs(self) -> Place:
+        return self.folder / "inputs.json"
+
+    @property
     def failure(self) -> Place:
         """Holds the message of a run that was refused for its data."""
         return self.folder / "failure.txt"
 
-    def publish(self, definition: Definition, allow_change: bool, **facts: Any) -> Manifest:
+    def publish(self, definition: Definition, name: str, **facts: Any) -> Manifest:
         """Write the manifest, unless a run that started later has published the day first."""
-        number = self._register(definition, allow_change)
+        self._sync()
+        number = self._register(StoredDefinition(definition=definition, name=name))
         manifest = Manifest(
+            name=name,
             day=self.day,
             run=self.name,
             started=start_of(self.name),
@@ -97,7 +112,7 @@ class Run:
             if self.day and current and current.rows.written and not manifest.rows.written:
                 raise InputError(
                     f"the input has no rows for {self.day} any more, so the stored day is kept. "
-                    "If its logs have expired, give `daily` a later --from."
+                    "To drop the day, delete its files in manifests/, oldest first."
                 )
             if not self.claim.exists():
                 raise DatasetError(
@@ -111,8 +126,8 @@ class Run:
                 continue
             return manifest
 
-    def check_fit(self, definition: Definition, allow_change: bool) -> tuple[int, bool]:
-        """Refuse a definition that clashes with another day's.
+    def check_fit(self, definition: Definition, name: str) -> tuple[int, bool]:
+        """Refuse another pipeline than the dataset's own, or one that clashes with a stored day.
 
         Returns the number of the last definition, and whether this is the same one.
         """
@@ -124,14 +139,36 @@ class Run:
                 f"{way}, or write to another `output.path`"
             )
         last = self.store.last_definition_number()
-        stored = dict(enumerate(overlapped(self.store.definition, range(1, last + 1)), 1))
+        documents = overlapped(self.store.stored_definition, range(1, last + 1))
+        stored = {number: each.definition for number, each in enumerate(documents, 1)}
+        owner = documents[-1].name if documents else None
+        if days:
+            newest, numbers = list(days.items())[-1]
+            owner = owner or self.store.manifests([(newest, numbers[-1])])[0].name
+            self._check_owner(owner, name)
         is_last = bool(last) and _same(stored[last], definition)
         # The usual case needs no manifest: nothing has changed, and nothing ever clashed.
         is_known = is_last and not any(clashes(old, definition) for old in stored.values())
         if self.day and not is_known:
             binding = [stored[number] for number in self._binding(last)]
-            check_evolution(binding, definition, allow_change or is_last)
-        return last, is_last
+            check_evolution(binding, definition, self.allowed.change or is_last)
+        return last, is_last and owner == name
+
+    def _check_owner(self, owner: str, name: str) -> None:
+        if owner != name and not self.allowed.replace:
+            raise PipelineError(
+                f"{self.store.root} belongs to the pipeline '{owner}', and this one is '{name}': "
+                f"give it an `output.path` of its own, or `name: {owner}` if it is the same one, "
+                "or pass --replace to take the dataset over"
+            )
+
+    def _sync(self) -> None:
+        """A manifest must never reach the disk before the files that it names."""
+        if self.folder.is_local:
+            files = [self.folder / p for p in self.folder.files() if not p.startswith("_staging/")]
+            above = [self.folder.parent, self.store.root / "runs", self.store.root]
+            folders = {self.folder, *above, self.store.root.parent, *(f.parent for f in files)}
+            overlapped(Place.sync, [*files, *folders])
 
     def _binding(self, last: int) -> list[int]:
         """The numbers of the definitions that this day has to fit, newest first."""
@@ -145,13 +182,12 @@ class Run:
                 numbers.add(number)
         return sorted(numbers, reverse=True)
 
-    def _register(self, definition: Definition, allow_change: bool) -> int:
+    def _register(self, stored: StoredDefinition) -> int:
         while True:
-            last, is_same = self.check_fit(definition, allow_change)
+            last, is_same = self.check_fit(stored.definition, str(stored.name))
             if is_same:
                 return last
             try:
-                stored = StoredDefinition(definition=definition)
                 self.store.definition_place(last + 1).write(stored.to_json(), replace=False)
             except FileExistsError:
                 continue

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -42,6 +43,7 @@ class Selection:
     """The newest of the dataset, whichever days are selected."""
     manifests: tuple[Manifest, ...]
     splits: tuple[str, ...]
+    definitions: Mapping[int, Definition] = dataclasses.field(compare=False)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
@@ -52,9 +54,25 @@ class Selection:
                 f"there is no dataset at {store.root}: give the folder that `output.path` names, "
                 "after `shardmill ingest` has built it"
             )
-        definition = _newest_definition(store, manifests)
-        splits = definition.splits.names if definition.splits else ["train"]
-        return cls(store, definition.stored, tuple(manifests), tuple(splits))
+        definitions = _definitions(store, manifests)
+        *older, newest = definitions.values()
+        splits = newest.splits.names if newest.splits else ["train"]
+        return cls(store, _schema(older, newest), tuple(manifests), tuple(splits), definitions)
+
+    def check_labels(self, names: Iterable[str] | None = None) -> None:
+        """Refuse a label or weight of days built without it, whose default would be untrue."""
+        for name in self.schema.features if names is None else names:
+            role = self.schema.features[name].role
+            if role == "input" or any(d.is_sample_weight(name) for d in self.definitions.values()):
+                continue
+            lacking = {n for n, d in self.definitions.items() if name not in d.stored.features}
+            if days := [str(m.day) for m in self.manifests if m.definition in lacking]:
+                shown = days if len(days) <= 8 else [*days[:4], "...", *days[-3:]]
+                raise DatasetError(
+                    f"the {role} '{name}' is not stored for {', '.join(shown)} in "
+                    f"{self.store.root}: select the other days, or build these again with "
+                    "`shardmill daily --force`"
+                )
 
     def select(self, split: str | None = None, start: DayLike = None, end: DayLike = None) -> Self:
         """Narrow to one split, or to the days from `start` to `end`, both included."""
@@ -109,7 +127,18 @@ class Selection:
         return f"<Dataset {self.store.root}{days}, {'+'.join(self.splits)}: {len(self):,} rows>"
 
 
-def _newest_definition(store: Store, manifests: list[Manifest]) -> Definition:
+def _schema(older: list[Definition], newest: Definition) -> Schema:
+    """Days that were sampled need their weight, even if the pipeline no longer samples."""
+    schema = newest.stored
+    for old in older:
+        name, features = old.sample_weight, schema.features
+        can_weigh = schema.names("label") and not schema.names("weight") and name not in features
+        if can_weigh and old.is_sample_weight(name):
+            schema = schema.replace(features=features | {name: old.stored.features[name]})
+    return schema
+
+
+def _definitions(store: Store, manifests: list[Manifest]) -> dict[int, Definition]:
     """Writers refuse a clash, but two that publish in the same instant cannot see each other."""
     days = {manifest.definition: manifest.day for manifest in manifests}
     numbers = sorted(days)
@@ -120,4 +149,4 @@ def _newest_definition(store: Store, manifests: list[Manifest]) -> Definition:
                 f"{days[number]} and {days[numbers[-1]]} in {store.root} have schemas that clash: "
                 "build one of them again with the other's pipeline"
             )
-    return newest
+    return dict(zip(numbers, [*older, newest], strict=True))

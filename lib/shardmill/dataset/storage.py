@@ -15,11 +15,13 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.errors import SetupError
+from shardmill.schema.source import check_scheme
 
 DRAFT_NAME = r"\.[0-9a-f]{32}\.tmp"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _CLIENTS = ("aiobotocore", "aiohttp", "botocore", "gcsfs", "google", "s3fs")
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+_NO_SYNC = (errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)  # Of some mounts' folders.
 _REQUESTS_AT_ONCE = 32
 
 
@@ -66,7 +68,7 @@ class Place:
 
     @classmethod
     def of(cls, location: str | os.PathLike[str]) -> Place:
-        text = os.fspath(location)
+        text = check_scheme(os.fspath(location))
         scheme, _, rest = text.partition("://") if "://" in text else ("file", "", text)
         if scheme == "file":
             return cls(scheme, LocalFileSystem._strip_protocol(text))
@@ -94,7 +96,7 @@ class Place:
             options = fsspec.get_filesystem_class(self.scheme)._get_kwargs_from_urls(self.uri)
             # Other processes change these folders, so no listing may be remembered.
             return fsspec.filesystem(self.scheme, use_listings_cache=False, **options)
-        except (ImportError, ValueError) as error:
+        except (ImportError, TypeError, ValueError) as error:
             extra = _EXTRAS.get(self.scheme)
             way = f"in a checkout of shardmill, run pip install '.[{extra}]'" if extra else error
             raise SetupError(f"cannot open {self}: {way}") from None
@@ -175,8 +177,24 @@ class Place:
                 draft.move_to(self)
             else:
                 draft._link_to(self)
+                self.parent.sync()
+                self.parent.parent.sync()
         finally:
             draft.remove_file()
+
+    @_naming_itself
+    def sync(self) -> None:
+        """Have a local file, or a folder's list of names, outlast a loss of power."""
+        if self.is_local:
+            try:
+                descriptor = os.open(self.path or "/", os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+            except OSError as error:
+                if error.errno not in _NO_SYNC:
+                    raise
 
     # An object store's `mv` and `rm` would take * and [ in a path for a pattern.
     @_naming_itself

@@ -88,8 +88,11 @@ class Store:
         return max((int(match[1]) for match in matches if match), default=0)
 
     def definition(self, number: int) -> Definition:
+        return self.stored_definition(number).definition
+
+    def stored_definition(self, number: int) -> StoredDefinition:
         place = self.definition_place(number)
-        return StoredDefinition.parse(_read(place), place).definition
+        return StoredDefinition.parse(_read(place), place)
 
 
 def _read(place: Place) -> bytes:

@@ -11,7 +11,7 @@ from shardmill.dataset.store import DAY_NAME, Day, Store, named_day
 from shardmill.errors import DatasetError
 
 _OURS = re.compile(
-    rf"_staging/.+|rejects\.parquet|statistics\.json|failure\.txt|{DRAFT_NAME}"
+    rf"_staging/.+|rejects\.parquet|(statistics|inputs)\.json|failure\.txt|{DRAFT_NAME}"
     r"|[\w-]+/part-\d{5}-of-\d{5}\.tfrecord(\.gz|\.zlib)?"
 )
 

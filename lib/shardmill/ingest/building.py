@@ -5,20 +5,24 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from shardmill.dataset.manifest import Manifest
-from shardmill.dataset.run import Run, now
+from shardmill.dataset.run import Allowed, Run, now
 from shardmill.dataset.storage import as_os_errors
 from shardmill.dataset.store import Day, Store
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.ingest.background import repeating
 from shardmill.ingest.closing import close
+from shardmill.ingest.conform.sql import check_sql
 from shardmill.ingest.inline import run_inline
 from shardmill.ingest.inputs import Inputs, Survey
+from shardmill.ingest.intake import Intake
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Layout
 from shardmill.ingest.outlet import Outlet, write_natively
 from shardmill.ingest.preview import estimate_sizes
 from shardmill.ingest.sources.pieces import cut_from, plan_tasks, work_of
+from shardmill.ingest.sources.reader import cutting_test
 from shardmill.ingest.spark.session import LazySpark
+from shardmill.ingest.steps.events import check_known_at
 from shardmill.schema.evolution import Definition
 from shardmill.schema.pipeline import Pipeline
 
@@ -33,26 +37,22 @@ def build_day(
     pipeline: Pipeline,
     day: Day,
     spark: LazySpark,
-    *,
+    allowed: Allowed = Allowed(),  # noqa: B008 - it is immutable.
     frame: DataFrame | None = None,
-    allow_change: bool = False,
 ) -> Manifest:
     """Publish the day from `frame`, or else from the pipeline's source; or change nothing."""
-    check_call(pipeline, day, has_frame=frame is not None)
+    has_frame = frame is not None
+    check_call(pipeline, day, has_frame=has_frame)
     store = Store(pipeline.output_path)
     with _storage_errors(store):
-        job = Job(pipeline, Run.start(store, day))
-        job.run.check_fit(Definition.of(pipeline), allow_change)
-        inputs = Survey(pipeline, spark).inputs(day, has_frame=frame is not None)
-        with _alive(job.run):
+        run, survey = Run.start(store, day, allowed), Survey(pipeline, spark)
+        run.check_fit(Definition.of(pipeline), pipeline.name)
+        inputs = survey.inputs(day, has_frame=has_frame)
+        job = Job(pipeline, run, None if has_frame else _logs_start(pipeline, survey, run))
+        with _alive(run):
             writer = _run_tasks(job, inputs, frame, spark)
-            return close(
-                job,
-                "the DataFrame" if frame is not None else pipeline.source.describe(day),
-                allow_change,
-                writer=writer,
-                fingerprint=inputs.fingerprint,
-            )
+            origin = "the DataFrame" if has_frame else pipeline.source.describe(day)
+            return close(job, inputs, origin, writer)
 
 
 def check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
@@ -65,6 +65,20 @@ def check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
         raise PipelineError(
             "a dated run of a table needs `source.partition` or `source.day` to pick the day's rows"
         )
+    if day and pipeline.days_looked_back and not (source.day if has_frame else source.is_dated):
+        way = "hand over those days too" if has_frame else "or put {date} in `source.path`"
+        raise PipelineError(
+            "a history's `days` needs the earlier days' rows, and this input does not tell days "
+            f"apart: set `source.day` to its time column{' and' if has_frame else ','} {way}"
+        )
+    check_sql(pipeline)
+    check_known_at(pipeline)
+
+
+def _logs_start(pipeline: Pipeline, survey: Survey, run: Run) -> Day:
+    if not (pipeline.source.day and pipeline.source.has_dated_location):
+        return None
+    return min(filter(None, [run.day, survey.first_date(), *run.store.versions()]))
 
 
 def _run_tasks(job: Job, inputs: Inputs, frame: DataFrame | None, spark: LazySpark) -> str:
@@ -76,7 +90,8 @@ def _run_tasks(job: Job, inputs: Inputs, frame: DataFrame | None, spark: LazySpa
         from shardmill.ingest.spark.stages import run_rows
 
         return run_rows(session, job, inputs, frame)
-    tasks, sizes = plan_tasks(inputs.own, pipeline.source), estimate_sizes(job, inputs.own)
+    sizes = estimate_sizes(job, inputs.own)
+    tasks = plan_tasks(inputs.own, cutting_test(pipeline.source, Intake(job).requests))
     cell_bytes = max(size.most_cell_bytes for size in sizes)  # Some files compress a hundredfold.
     is_small = max(sum(map(work_of, inputs.own)), cell_bytes / 2) <= _INLINE_BYTES
     if is_small and pipeline.output.writer != "connector" and not spark.is_given:

@@ -11,6 +11,8 @@ POSITION = "_position"
 NEGATIVE = "_negative"
 IS_EARLIER = "_earlier"
 """Marks the rows of other days that only `history` needs."""
+DAY = "_day"
+"""The day of such a row, since `dedupe` works within each."""
 REMOVED = {"dedupe": "_removed_by_dedupe", "group": "_removed_by_group"}
 """How many rows each remaining row stands for, besides itself."""
 
@@ -32,6 +34,8 @@ def row_schema(pipeline: Pipeline) -> pa.Schema:
         columns[NEGATIVE] = pa.bool_()
     if pipeline.step_columns:
         columns[POSITION] = pa.int64()
+    if pipeline.dedupe and pipeline.days_looked_back:
+        columns[DAY] = pa.int64()
     for name in pipeline.step_columns:
         columns[step_column(pipeline, name)] = portable_type(pipeline.column(name))
     for name, history in pipeline.history.items():

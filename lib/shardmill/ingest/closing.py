@@ -9,11 +9,14 @@ from shardmill.dataset.run import Superseded
 from shardmill.dataset.statistics import merge, read_in_groups
 from shardmill.dataset.storage import Place, overlapped
 from shardmill.errors import DatasetError, InputError
+from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.job import Job
 from shardmill.ingest.ledger import Tally
 from shardmill.ingest.outlet import Receipt, receipts_of, staged_files
 from shardmill.ingest.review import review
+from shardmill.ingest.shrinkage import check_shrinkage
+from shardmill.ingest.sources.listing import NoInput
 from shardmill.records.compression import EXTENSIONS
 from shardmill.schema.evolution import Definition
 
@@ -24,19 +27,23 @@ def connector_folder(job: Job) -> Place:
     return job.run.staging / "connector"
 
 
-def close(
-    job: Job, origin: str, allow_change: bool, *, writer: str, fingerprint: dict[str, str]
-) -> Manifest:
+def close(job: Job, inputs: Inputs, origin: str, writer: str) -> Manifest:
     """Returns the day's current manifest: this run's, unless a later run was quicker."""
     pipeline, (receipts, statistics) = job.pipeline, _read_receipts(job)
     rows = _check_accounts(job, receipts, origin)
+    listed = check_shrinkage(job, inputs, rows)
+    if not rows.written and inputs.own and all(f.filed not in (None, job.day) for f in inputs.own):
+        raise NoInput(
+            f"no input matches {origin}, and the files of later dates hold none of its rows"
+        )
     review(job, statistics)
+    if listed:
+        job.run.inputs.write(listed.to_json())
     try:
         return job.run.publish(
             Definition.of(pipeline),
-            allow_change,
-            name=pipeline.name,
-            fingerprint=fingerprint,
+            pipeline.name,
+            fingerprint=inputs.fingerprint,
             writer=writer,
             seed=pipeline.output.seed,
             compression=pipeline.output.compression,

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.ingest.conform.conformer import Conformer
+from shardmill.ingest.conform.days import Days
 from shardmill.ingest.conform.sql import as_sql_type
 from shardmill.ingest.ledger import Clerk
 from shardmill.ingest.parcels import Parcel
 from shardmill.ingest.rows import Rows
-from shardmill.records.arrays import Strings, gathered
+from shardmill.records.arrays import Strings, gathered, is_present, numbers_of
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import portable_type
@@ -45,7 +46,14 @@ def _as_read(feature: Feature) -> Column:
 class DeclaredIntake:
     """Gives whole Arrow batches, cut into slices, because Spark holds those faster than rows."""
 
-    def __init__(self, pipeline: Pipeline, columns: Mapping[str, Column]) -> None:
+    def __init__(
+        self, pipeline: Pipeline, columns: Mapping[str, Column], days: Days | None
+    ) -> None:
+        """`days` are those being built. The transform gets the other days' rows too."""
+        name = days and days.source.day
+        self._time = (name and pipeline.column(name).from_) or name or ""
+        is_known = self._time in columns and columns[self._time].type == "timestamp"
+        self._days = days if is_known else None
         self._conformer = Conformer(pipeline, columns)
         self._columns = dict(columns)
         self.requests = self._conformer.requests
@@ -59,14 +67,21 @@ class DeclaredIntake:
     def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
         clerk = Clerk(self._conformer)
         for parcel in parcels:
-            if len(parcel.batch):
+            columns = self._conformer(parcel.batch) if len(parcel.batch) else {}
+            if columns:
                 typed = {
                     self.names[name]: as_sql_type(values, self._columns[name])
-                    for name, values in self._conformer(parcel.batch).items()
+                    for name, values in columns.items()
                 }
                 batch, kept = pa.record_batch(typed).cast(self.schema), parcel.batch.faults.kept
                 yield _sliced(batch if kept.all() else batch.filter(kept))
             yield from clerk.note(parcel)
+            if self._days and columns:
+                # Only now, so that they count as read but not as rows that the day took.
+                times = columns[self._time]
+                parcel.batch.faults.ignored |= is_present(times) & ~self._days.holds(
+                    numbers_of(times)
+                )
         yield clerk.tally()
 
 

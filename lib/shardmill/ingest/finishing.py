@@ -75,7 +75,7 @@ def _grouped(pipeline: Pipeline, schema: Schema, groups: pa.Array) -> Spans:
     fields = dict(zip((field.name for field in events.type), events.flatten(), strict=True))
     own = pipeline.own_schema
     cells = Strings.of(fields[CELLS]).spans()
-    table = pa.Table.from_batches(map(Decoder(own), assemble(own, cells)))
+    table = pa.Table.from_batches(Decoder(own).batches(assemble(own, cells)))
     columns = {name: single_chunk(table[name]) for name in own.features}
     columns |= _histories(pipeline, fields)
     firsts, whole = offsets[:-1], pipeline.whole_group_features

@@ -1,27 +1,28 @@
 """A small job's tasks, run one after another in this process: sooner done than Spark is up."""
 
 from collections import deque
-from itertools import chain
+from itertools import chain, groupby
 
-import numpy as np
-import pyarrow as pa
-
-from shardmill.ingest.blocks import BLOCKS, to_blocks
+from shardmill.ingest.blocks import by_bucket, to_blocks
+from shardmill.ingest.file_counts import counted
 from shardmill.ingest.finishing import finished
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.outlet import Outlet
 from shardmill.ingest.parcels import read_parcels
+from shardmill.ingest.sorting import Spill
 from shardmill.ingest.sources.pieces import Piece
-from shardmill.records.arrays import numbers_of, single_chunk
+
+_MOST_HELD_BYTES = 128 << 20
 
 
 def run_inline(tasks: list[list[Piece]], outlet: Outlet) -> None:
-    job, intake = outlet.job, Intake(outlet.job)
-    parcels = read_parcels(chain(*tasks), job.pipeline.source, intake.requests, job.day)
-    rows = finished(job, intake(parcels))
-    parts = (to_blocks(part, outlet.layout.buckets_of(part.keys, part.splits)) for part in rows)
-    blocks = pa.Table.from_batches(parts, BLOCKS).sort_by("bucket")
-    owners = outlet.layout.tasks_of_buckets[numbers_of(single_chunk(blocks["bucket"]))]
-    _, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
-    for first, count in zip(firsts, counts, strict=True):
-        deque(outlet(blocks.slice(first, count).to_batches()), maxlen=0)
+    job, intake, layout = outlet.job, Intake(outlet.job), outlet.layout
+    parcels = read_parcels(chain(*tasks), job, job.pipeline.source, intake.requests)
+    with Spill(_MOST_HELD_BYTES) as spill:
+        for rows in finished(job, intake(counted(parcels, job, intake.requests))):
+            for bucket, runs in by_bucket(
+                [to_blocks(rows, layout.buckets_of(rows.keys, rows.splits))]
+            ):
+                spill.add(bucket, next(runs))
+        for _, buckets in groupby(spill.numbers, layout.tasks_of_buckets.__getitem__):
+            deque(outlet((bucket, spill.read(bucket)) for bucket in buckets), maxlen=0)

@@ -3,29 +3,40 @@
 import datetime as dt
 import functools
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from shardmill.dataset.run import now
 from shardmill.dataset.storage import Place
 from shardmill.dataset.store import Day
-from shardmill.ingest.sources.listing import InputFile, Lister, NoInput, list_inputs
+from shardmill.ingest.sources.dates import filed_dates
+from shardmill.ingest.sources.listing import InputFile, Lister, NoInput, NoMarker, list_inputs
 from shardmill.ingest.spark.session import LazySpark
 from shardmill.schema.pipeline import Pipeline
-from shardmill.schema.source import Source
+from shardmill.schema.source import SideInput, Source
 
 _MAIN = "source"
 
 
-@dataclass(frozen=True)
+class TooEarly(NoInput):
+    """The day looks at a later one that has not ended."""
+
+
+@dataclass
 class Inputs:
-    own: list[InputFile]
-    earlier: list[InputFile]
-    """The files of the days that `history` looks back over."""
-    also: dict[str, list[InputFile]]
+    own: list[InputFile] = field(default_factory=list)
+    also: dict[str, list[InputFile]] = field(default_factory=dict)
+    earlier: dict[dt.date, Inputs] = field(default_factory=dict)
+    """The days that `history` looks back over, as far as they have input."""
+    files: dict[str, list[InputFile]] = field(default_factory=dict)
+    """All of those by part: a source and a date. A part with no files is here too."""
     fingerprint: dict[str, str] = field(default_factory=dict)
-    """A digest for each source and date. It changes when a file comes, goes or is rewritten."""
+    """A digest for each part. It changes when a file comes, goes or is rewritten."""
+
+    @property
+    def own_parts(self) -> set[str]:
+        return {_part(_MAIN, file.filed) for file in self.own}
 
 
 class Survey:
@@ -37,12 +48,77 @@ class Survey:
         self._sources: dict[str, Source] = {_MAIN: pipeline.source, **sides}
         self._files = functools.cache(self._list)
         self._snapshot = functools.cache(self._take_snapshot)
+        self._dates = functools.cache(self._list_dates)
 
     @property
     def needs_spark(self) -> bool:
         return any(source.table or source.reader == "spark" for source in self._sources.values())
 
-    def lister(self, source: Source) -> Lister:
+    def first_date(self) -> Day:
+        """The earliest date in the paths of the source's files."""
+        return min(self._dates(_MAIN), default=None)
+
+    def inputs(self, day: Day, *, has_frame: bool = False) -> Inputs:
+        """Raises NoInput if the day's input is not all there. Earlier days' may be absent."""
+        source, whole = self._pipeline.source, Inputs()
+        for name, side in source.also.items():
+            if day and side.days_after and side.is_dated:
+                self._check_ended(name, side, day + dt.timedelta(side.days_after))
+        own = self._of_day(day, whole, has_frame)
+        for offset in range(-self._pipeline.days_looked_back, 0):
+            if day and source.is_dated and not has_frame:
+                with suppress(NoInput):
+                    date = day + dt.timedelta(offset)
+                    whole.earlier[date] = self._of_day(date, whole, has_frame)
+        for part, files in whole.files.items():
+            files[:] = {file.place: file for file in files}.values()
+            if files:
+                whole.fingerprint[part] = _digest((f.relative, f.size, f.version) for f in files)
+        whole.own, whole.also = own.own, own.also
+        whole.fingerprint = {} if has_frame else whole.fingerprint
+        return whole
+
+    def _of_day(self, day: Day, whole: Inputs, has_frame: bool) -> Inputs:
+        """The day's files, which are also added to `whole`."""
+        own = [] if has_frame else self._gather(_MAIN, day, [0], whole)
+        sides = self._pipeline.source.also.items()
+        return Inputs(
+            own, {n: self._gather(f"also.{n}", day, s.day_offsets, whole) for n, s in sides}
+        )
+
+    def _gather(
+        self, name: str, day: Day, offsets: Iterable[int], whole: Inputs
+    ) -> list[InputFile]:
+        source = self._sources[name]
+        files: dict[Place, InputFile] = {}
+        for offset in (n for n in offsets if not n or (day and source.is_dated)):
+            date = day and day + dt.timedelta(days=offset)
+            try:
+                if source.table:
+                    whole.fingerprint[_part(name, date)] = self._snapshot(name, date)
+                elif source.path:
+                    for filed in source.filing_dates(date) if source.has_dated_location else ():
+                        whole.files.setdefault(_part(name, filed), [])
+                    files |= {file.place: file for file in self._files(name, date)}
+            except NoInput as error:
+                if not offset or (offset > 0 and date and self._is_overdue(name, date, error)):
+                    raise
+        for file in files.values():
+            whole.files.setdefault(_part(name, file.filed), []).append(file)
+        return list(files.values())
+
+    def _check_ended(self, name: str, side: SideInput, last: dt.date) -> None:
+        if last > min(source.last_complete_day(now()) for source in (side, self._pipeline.source)):
+            raise TooEarly(
+                f"`source.also.{name}` reads up to {last}, which is not over yet: "
+                "build the day after that, or lower `days_after`"
+            )
+
+    def _is_overdue(self, name: str, date: dt.date, error: NoInput) -> bool:
+        """Once a later date has files, one that has none is taken to be empty."""
+        return isinstance(error, NoMarker) or all(other <= date for other in self._dates(name))
+
+    def _lister(self, source: Source) -> Lister:
         if source.reader == "native":
             return Lister()
         session = self._spark.get()
@@ -50,40 +126,13 @@ class Survey:
 
         return SparkLister(session)
 
-    def inputs(self, day: Day, *, has_frame: bool = False) -> Inputs:
-        """Raises NoInput if the day's own input is not there. Other days' may be absent."""
-        parts: dict[str, str] = {}
-        own, earlier = [], []
-        if not has_frame:
-            own = self._gather(_MAIN, day, [0], parts)
-            earlier = self._gather(_MAIN, day, range(-self._pipeline.days_looked_back, 0), parts)
-        also = {
-            name: self._gather(f"also.{name}", day, side.day_offsets, parts)
-            for name, side in self._pipeline.source.also.items()
-        }
-        return Inputs(own, earlier, also, {} if has_frame else parts)
-
-    def _gather(
-        self, name: str, day: Day, offsets: Iterable[int], parts: dict[str, str]
-    ) -> list[InputFile]:
-        source = self._sources[name]
-        files: dict[Place, InputFile] = {}
-        for offset in (n for n in offsets if not n or (day and source.is_dated)):
-            date = day and day + dt.timedelta(days=offset)
-            with suppress(*[NoInput] if offset else []):
-                if source.table:
-                    parts[_part(name, date)] = self._snapshot(name, date)
-                elif source.path:
-                    files |= {file.place: file for file in self._files(name, date)}
-        versions = defaultdict(list)
-        for file in files.values():
-            versions[_part(name, file.filed)].append((file.relative, file.size, file.version))
-        parts |= {part: _digest(lines) for part, lines in versions.items()}
-        return list(files.values())
-
     def _list(self, name: str, day: Day) -> list[InputFile]:
         source, output = self._sources[name], Place.of(self._pipeline.output_path)
-        return list_inputs(source, day, output, self.lister(source))
+        return list_inputs(source, day, output, self._lister(source))
+
+    def _list_dates(self, name: str) -> set[dt.date]:
+        source = self._sources[name]
+        return filed_dates(source, self._lister(source)) if source.path else set()
 
     def _take_snapshot(self, name: str, day: Day) -> str:
         session = self._spark.get()

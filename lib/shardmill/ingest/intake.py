@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmill.ingest.carried import NEGATIVE, POSITION, history_columns, step_column
+from shardmill.ingest.carried import DAY, NEGATIVE, POSITION, history_columns, step_column
 from shardmill.ingest.conform.conformer import Conformer
+from shardmill.ingest.conform.days import Days
 from shardmill.ingest.job import Job
 from shardmill.ingest.ledger import Clerk
 from shardmill.ingest.parcels import Parcel
@@ -16,7 +17,7 @@ from shardmill.ingest.sources.faults import Faults, Report
 from shardmill.ingest.splitting import assign_splits
 from shardmill.ingest.steps.events import event_values, names_in_histories
 from shardmill.ingest.steps.sample import weigh_negatives
-from shardmill.records.arrays import is_present, number_array
+from shardmill.records.arrays import is_present, number_array, numbers_of
 from shardmill.records.cells import encode_cells
 from shardmill.records.hashing import scrambled, xxh64
 from shardmill.records.jit import Ints
@@ -33,7 +34,8 @@ class Intake:
         self._schema = pipeline.own_schema
         names = [*pipeline.features, *pipeline.step_columns, *names_in_histories(pipeline)]
         names += [pipeline.splits.by] if pipeline.splits else []
-        self._conformer = _conformer(pipeline, names, (job.day, job.day) if job.day else None)
+        days = Days(pipeline.source, job.day, job.day, job.logs_start) if job.day else None
+        self._conformer = _conformer(pipeline, names, days)
         self.requests = self._conformer.requests
 
     def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
@@ -71,28 +73,32 @@ class EarlierIntake:
     """Takes in what `history` needs of earlier days' rows, which their own days account for."""
 
     def __init__(self, pipeline: Pipeline, first: dt.date, last: dt.date) -> None:
-        self._pipeline = pipeline
+        self._pipeline, self._days = pipeline, Days(pipeline.source, first, last)
         names = [*pipeline.step_columns, *names_in_histories(pipeline)]
-        self._conformer = _conformer(pipeline, names, (first, last))
+        self._conformer = _conformer(pipeline, names, self._days)
         self.requests = self._conformer.requests
 
     def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
         for parcel in parcels:
             if count := len(parcel.batch):
-                carried = _for_steps(self._pipeline, parcel, self._conformer(parcel.batch))
+                columns, time = self._conformer(parcel.batch), self._pipeline.source.day
+                carried = _for_steps(self._pipeline, parcel, columns)
+                carried[DAY] = number_array(
+                    self._days.numbers(numbers_of(columns[time]))
+                    if time
+                    else np.full(count, self._days.last.toordinal())
+                )
                 yield Rows.without_cells(count, carried).where(parcel.batch.faults.kept)
 
 
-def _conformer(
-    pipeline: Pipeline, names: list[str], days: tuple[dt.date, dt.date] | None
-) -> Conformer:
+def _conformer(pipeline: Pipeline, names: list[str], days: Days | None) -> Conformer:
     columns = {name: pipeline.column(name) for name in names}
     return Conformer(pipeline, columns, where=pipeline.where, days=days)
 
 
 def _for_steps(pipeline: Pipeline, parcel: Parcel, columns: Columns) -> Columns:
     carried = {step_column(pipeline, name): columns[name] for name in pipeline.step_columns}
-    if carried and parcel.keys is not None:
+    if carried and parcel.is_from_file:
         carried[POSITION] = number_array(parcel.positions)
     for name in pipeline.history:
         values = event_values(pipeline, name, columns, parcel.batch.faults)

@@ -1,13 +1,15 @@
 """What every task of one build knows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from shardmill.dataset.run import Run
 from shardmill.dataset.storage import Place
 from shardmill.dataset.store import Day, day_name
 from shardmill.errors import InputError, PipelineError, SetupError
+from shardmill.ingest.sources.batch import Request
 from shardmill.records.hashing import hash_text
+from shardmill.schema.feature import batch_rows
 from shardmill.schema.pipeline import Pipeline
 
 _REFUSALS = {kind.__name__: kind for kind in (InputError, PipelineError)}
@@ -17,10 +19,16 @@ _REFUSALS = {kind.__name__: kind for kind in (InputError, PipelineError)}
 class Job:
     pipeline: Pipeline
     run: Run
+    logs_start: Day = None
+    """The first day of logs, where `source.day` may differ from the date a row is filed under."""
 
     @property
     def day(self) -> Day:
         return self.run.day
+
+    def batch_rows(self, requests: Iterable[Request]) -> int:
+        computed = (feature for feature in self.pipeline.features.values() if feature.expr)
+        return batch_rows([*computed, *(request.column for request in requests)])
 
     def seed_for(self, *names: object) -> int:
         """A seed that depends on the pipeline's, the day and `names`, and on nothing else."""

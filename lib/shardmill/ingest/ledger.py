@@ -20,6 +20,7 @@ from shardmill.records.arrays import numbers_of, single_chunk
 TALLY = -1
 """The key of an entry that holds a tally; that of rejects is their position in the input."""
 _ROW_GROUP_BYTES = 16 << 20
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
 
 class Tally(BaseModel):
@@ -77,8 +78,11 @@ def _rejects_entry(parcel: Parcel) -> Rows:
     place = [parcel.origins_of(rows), pa.array(batch.numbers[rows])]
     columns = [*place, *faults.select(["feature", "reason", "value"]).columns, batch.raw(rows)]
     table = pa.table(columns, names=REJECTS.names).cast(REJECTS).combine_chunks()
-    entry = table.to_batches()[0].serialize().to_pybytes()
-    return Rows.for_ledger(int(parcel.positions[0]), entry)
+    entry = pa.BufferOutputStream()
+    # Each row repeats its file and reason, which can be a hundred times as long as the row.
+    with pa.ipc.new_stream(entry, REJECTS, options=_COMPRESSED) as writer:
+        writer.write_table(table)
+    return Rows.for_ledger(int(parcel.positions[0]), entry.getvalue().to_pybytes())
 
 
 def settle(entries: Iterable[Rows], rejects: Place, cut_from: Mapping[int, int]) -> Tally:
@@ -111,10 +115,10 @@ def _write_rejects(
         group, size = [], 0
         for index, (order, offset, length) in enumerate(spooled, 1):
             spool.seek(offset)
-            batch = pa.ipc.read_record_batch(pa.py_buffer(spool.read(length)), REJECTS)
+            batch = pa.ipc.open_stream(spool.read(length)).read_next_batch()
             lines = numbers_of(batch["line"]) + above.get(order >> LINE_BITS, 0)
             group.append(batch.set_column(1, REJECTS.field("line"), pa.array(lines)))
-            size += length
+            size += batch.nbytes
             if size > _ROW_GROUP_BYTES or index == len(spooled):
                 writer.write_table(pa.Table.from_batches(group))
                 group, size = [], 0

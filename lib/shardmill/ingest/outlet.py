@@ -1,5 +1,6 @@
 """A task's second half: blocks in; shards, and a receipt for them, out."""
 
+import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,15 +14,17 @@ from pydantic import BaseModel
 from shardmill.dataset.figures import Statistics
 from shardmill.dataset.statistics import merge
 from shardmill.dataset.storage import Place
-from shardmill.ingest.blocks import by_bucket, from_blocks
+from shardmill.ingest.blocks import from_blocks
 from shardmill.ingest.describing import describe
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Layout
 from shardmill.ingest.ledger import Tally, settle
 from shardmill.ingest.rows import LEDGER
+from shardmill.ingest.sorting import sorted_rows
 from shardmill.records.arrays import Spans
 from shardmill.records.compression import compressed
 from shardmill.records.framing import add_to_checksum, frame
+from shardmill.records.jit import Bytes
 from shardmill.records.packing import records_of
 from shardmill.schema.schema import Schema
 
@@ -49,6 +52,7 @@ class Receipt(BaseModel):
     """By split."""
 
 
+type Buckets = Iterable[tuple[int, Iterator[Bytes]]]
 type Writer = Callable[[Job, WrittenShard, Iterator[Spans]], Iterator[pa.RecordBatch]]
 """Places one shard's framed records, by itself or by handing them on to Spark."""
 
@@ -68,6 +72,9 @@ def write_natively(
     with (staged_files(job) / shard.file).create() as stream:
         parts = compressed((chunk.data for chunk in chunks), job.pipeline.output.compression)
         shard.bytes = sum(map(stream.write, parts))
+        if job.run.folder.is_local and hasattr(os, "posix_fadvise"):
+            # This starts the writing to disk, so the sync before publishing has less to wait for.
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     yield from ()
 
 
@@ -89,10 +96,10 @@ class Outlet:
     def _schema(self) -> Schema:
         return self.job.pipeline.schema
 
-    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Takes the blocks of one task, those of a bucket together and buckets rising."""
+    def __call__(self, buckets: Buckets) -> Iterator[pa.RecordBatch]:
+        """Takes the buckets of one task, rising, each with its blocks."""
         receipt = Receipt(task=-1)
-        for (split, number), parts in groupby(self._parts(batches, receipt), key=lambda p: p[:2]):
+        for (split, number), parts in groupby(self._parts(buckets, receipt), key=lambda p: p[:2]):
             shard = WrittenShard(split=split, number=number)
             yield from self.writer(self.job, shard, self._records(shard, (p[2] for p in parts)))
             receipt.shards.append(shard)
@@ -101,11 +108,9 @@ class Outlet:
                 receipt.model_dump_json().encode()
             )
 
-    def _parts(
-        self, batches: Iterable[pa.RecordBatch], receipt: Receipt
-    ) -> Iterator[tuple[int, int, Spans]]:
+    def _parts(self, buckets: Buckets, receipt: Receipt) -> Iterator[tuple[int, int, Spans]]:
         """The split, the shard and the sorted cells of each stretch of a shard."""
-        for bucket, blocks in by_bucket(batches):
+        for bucket, blocks in buckets:
             receipt.task = int(self.layout.tasks_of_buckets[bucket])
             if (split := self.layout.split_of(bucket)) == LEDGER:
                 receipt.rejects = f"rejects-{uuid.uuid4().hex}"
@@ -113,14 +118,15 @@ class Outlet:
                 place = staged_files(self.job) / receipt.rejects
                 receipt.tally = settle(entries, place, self.cut_from)
                 continue
-            rows = from_blocks(blocks, split)
             before = bucket - int(self.layout.first_buckets[split])
-            found = describe(self._schema.unpacked, rows.cells, before)
-            receipt.statistics[split] = merge([receipt.statistics.get(split, {}), found])
-            numbers, firsts = np.unique(self.layout.shards_of(rows.keys, split), return_index=True)
-            for number, first, last in zip(numbers, firsts, [*firsts[1:], None], strict=True):
-                yield split, int(number), rows.cells.take(slice(first, last))
-            del rows
+            for rows in sorted_rows(blocks, split):
+                found, before = describe(self._schema.unpacked, rows.cells, before), before + 1
+                receipt.statistics[split] = merge([receipt.statistics.get(split, {}), found])
+                shards = self.layout.shards_of(rows.keys, split)
+                numbers, firsts = np.unique(shards, return_index=True)
+                for number, first, last in zip(numbers, firsts, [*firsts[1:], None], strict=True):
+                    yield split, int(number), rows.cells.take(slice(first, last))
+                del rows
 
     def _records(self, shard: WrittenShard, parts: Iterator[Spans]) -> Iterator[Spans]:
         for records, rows in records_of(self._schema, parts):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.dataset.store import Day, day_name
+from shardmill.dataset.store import day_name
+from shardmill.ingest.job import Job
 from shardmill.ingest.sources.batch import Batch, Request, numbered
 from shardmill.ingest.sources.joining import bundled, form_of, joined
 from shardmill.ingest.sources.pieces import Piece
@@ -31,11 +32,18 @@ class Parcel(NamedTuple):
     """Whether the file goes on in another piece."""
     parts: Sequence[Parcel] = ()
     """The parcels of small files that this one joins; `origin` and `piece` are the first's."""
+    offset: int = 0
+    """Makes the rows' numbers rise through the file, where Spark hands it over in blocks."""
 
     @property
     def positions(self) -> Ints:
         """Numbers that rise through the whole input."""
-        return self.batch.numbers + (self._for_rows([p.piece for p in self._parts]) << LINE_BITS)
+        pieces = self._for_rows([part.piece for part in self._parts])
+        return self.batch.numbers + self.offset + (pieces << LINE_BITS)
+
+    @property
+    def is_from_file(self) -> bool:
+        return self._parts[0].batch.file is not None
 
     def origins_of(self, rows: Ints) -> pa.Array:
         origins = pa.array([part.origin for part in self._parts])
@@ -50,30 +58,34 @@ class Parcel(NamedTuple):
 
 
 def read_parcels(
-    pieces: Iterable[Piece], source: Source, requests: list[Request], day: Day
+    pieces: Iterable[Piece], job: Job, source: Source, requests: list[Request]
 ) -> Iterator[Parcel]:
+    most_rows = job.batch_rows(requests)
+
+    def read(piece: Piece) -> Iterator[Parcel]:
+        file, count = piece.file, 0
+        seed = hash_text(f"{day_name(job.day)}\0{file.relative}\0{piece.start}", 0)
+        for batch in read_piece(piece, source, requests, most_rows):
+            keys = scrambled(numbered(count, len(batch)), seed)
+            yield Parcel(batch, str(file.place), piece.number, keys, piece.end < file.size)
+            count += len(batch)
+
     for are_small, run in groupby(pieces, _is_small_file):
-        parcels = (parcel for piece in run for parcel in _read(piece, source, requests, day))
-        yield from _together(parcels) if are_small else parcels
-
-
-def _read(piece: Piece, source: Source, requests: list[Request], day: Day) -> Iterator[Parcel]:
-    file, count = piece.file, 0
-    seed = hash_text(f"{day_name(day)}\0{file.relative}\0{piece.start}", 0)
-    for batch in read_piece(piece, source, requests):
-        keys = scrambled(numbered(count, len(batch)), seed)
-        yield Parcel(batch, str(file.place), piece.number, keys, piece.end < file.size)
-        count += len(batch)
+        parcels = (parcel for piece in run for parcel in read(piece))
+        yield from _together(parcels, most_rows) if are_small else parcels
 
 
 def _is_small_file(piece: Piece) -> bool:
-    return piece.end - piece.start == piece.file.size <= _SMALL_FILE_BYTES
+    return piece.is_whole and piece.file.size <= _SMALL_FILE_BYTES
 
 
-def _together(parcels: Iterable[Parcel]) -> Iterator[Parcel]:
+def _together(parcels: Iterable[Parcel], most_rows: int) -> Iterator[Parcel]:
+    def share(parcel: Parcel) -> float:
+        batch = parcel.batch
+        return max((batch.unpacked + _BATCH_COST) / _JOINED_BYTES, len(batch) / most_rows)
+
     for _, alike in groupby(parcels, lambda parcel: form_of(parcel.batch)):
-        bundles = bundled(alike, lambda parcel: parcel.batch.unpacked + _BATCH_COST, _JOINED_BYTES)
-        yield from map(_as_one, bundles)
+        yield from map(_as_one, bundled(alike, share))
 
 
 def _as_one(parcels: list[Parcel]) -> Parcel:

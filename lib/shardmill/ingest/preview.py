@@ -23,11 +23,12 @@ _PLAIN_SAMPLE, _COMPRESSED_SAMPLE = 1 << 20, 8 << 20  # Decompressors read far a
 def estimate_sizes(job: Job, files: list[InputFile]) -> list[Size]:
     """Raises the errors that these rows show, as the job itself would."""
     intake, pipeline = Intake(job), job.pipeline
+    requests, most_rows = intake.requests, job.batch_rows(intake.requests)
     share = read = rows = cell_bytes = 0.0
     for index in np.unique(np.linspace(0, len(files) - 1, _FILES).astype(int)):
         piece = Piece(files[index], 0, files[index].size, 0)
         size = _PLAIN_SAMPLE if piece.file.compression == "none" else _COMPRESSED_SAMPLE
-        with closing(read_piece(piece, pipeline.source, intake.requests, size)) as batches:
+        with closing(read_piece(piece, pipeline.source, requests, most_rows, size)) as batches:
             for batch in islice(filter(len, batches), 1):
                 share, read = share + batch.consumed, read + len(batch)
                 for taken in finished(

@@ -4,25 +4,31 @@ import base64
 import datetime as dt
 import json
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import InputError, PipelineError
+from shardmill.dataset.storage import Place
+from shardmill.errors import InputError, PipelineError, ShardmillError
 from shardmill.ingest.conform.conformer import Conformer
+from shardmill.ingest.sources.batch import Batch, fold, root_names
+from shardmill.ingest.sources.batch import Request as ColumnRequest
+from shardmill.ingest.sources.dates import filed_dates
 from shardmill.ingest.sources.faults import Report
+from shardmill.ingest.sources.json_scan import QUOTE
+from shardmill.ingest.sources.json_values import ABSENT, Json, pick_members
 from shardmill.ingest.sources.jsonl import parse_json_lines
 from shardmill.ingest.sources.lines import Lines
+from shardmill.ingest.sources.listing import Lister, format_by_name, list_inputs
 from shardmill.records.arrays import Strings, is_present, list_array, numbers_of, offsets_of
 from shardmill.records.assemble import encode
 from shardmill.records.defaults import with_defaults
 from shardmill.schema.pipeline import Pipeline
-from shardmill.schema.source import Source
 from shardmill.schema.steps import Group
 
 type Event = Mapping[str, Any] | str | bytes
@@ -40,6 +46,8 @@ class RequestEncoder:
     def __init__(self, pipeline: Pipeline | str | os.PathLike[str]) -> None:
         if not isinstance(pipeline, Pipeline):
             pipeline = Pipeline.from_file(pipeline)
+        # Without the key, what was stored is DuckDB's reading.
+        pipeline = pipeline.replace(sql=pipeline.sql or "duckdb")
         self._pipeline, schema = pipeline, pipeline.schema.unpacked
         self._schema = schema.only(*schema.names("input"))
         # A history is made of other rows, so it must come with the event, under its own name.
@@ -51,7 +59,6 @@ class RequestEncoder:
         group = pipeline.group
         order = {group.order: pipeline.column(group.order)} if group else {}
         self._columns = order | self._features
-        self._empty_is_missing = _is_text_table(pipeline.source)
 
     def encode(self, requests: Iterable[Request]) -> list[bytes]:
         """A serialized record for each request. What ingestion would reject is an InputError."""
@@ -70,8 +77,9 @@ class RequestEncoder:
 
     def _conformed(self, events: Sequence[Request]) -> dict[str, pa.Array]:
         conformer = Conformer(self._pipeline, self._columns)
-        lines = Strings.of(pa.array(map(self._line, events), pa.large_binary()))
+        lines = Strings.of(pa.array(map(_line, events), pa.large_binary()))
         batch = parse_json_lines(Lines.of(lines.spans()), conformer.requests)
+        self._as_in_files(batch, lines, conformer.requests)
         columns = conformer(batch)
         for name in self._pipeline.history.keys() & self._features.keys():
             absent = ~is_present(columns[name]) if batch.has(name) else np.ones(len(batch), bool)
@@ -100,19 +108,48 @@ class RequestEncoder:
             for values in [with_defaults(columns[name], feature).take(order[is_kept])]
         }
 
-    def _line(self, event: Request) -> bytes:
-        if self._empty_is_missing and isinstance(event, Mapping):
-            event = {k: v for k, v in event.items() if not isinstance(v, str) or v}
-        if not isinstance(event, str | bytes):
-            event = json.dumps(event, default=_as_json)
-        line = event.encode(errors="surrogatepass") if isinstance(event, str) else event
-        return line.strip() or b"null"  # A blank line would be passed over.
+    def _as_in_files(self, batch: Batch, lines: Strings, requests: list[ColumnRequest]) -> None:
+        """Events are read as JSON, but CSV's names ignore case, and its empty text is missing."""
+        objects = Json(*lines.spans())
+        names = {fold(name): name for name in root_names(requests)}
+        is_whole = all(column.is_given.all() for column in batch.columns.values())
+        keys = [] if is_whole else objects.take(batch.faults.kept).member_names(most=None)
+        others = [key for key in keys if fold(key) in names and key not in batch.columns]
+        if others and not self._formats & {"jsonl", "tfrecord"}:
+            for key, other in pick_members(objects, others)[0].items():
+                own = batch.columns[names[fold(key)]]
+                lacks = ~own.is_given
+                own.starts[lacks], own.ends[lacks] = other.starts[lacks], other.ends[lacks]
+        for column in batch.columns.values():
+            is_empty = column.starts_with(QUOTE) & (column.ends - column.starts == len('""'))
+            if is_empty.any() and self._formats <= {"csv", "tsv", "regex"}:
+                column.starts[is_empty] = column.ends[is_empty] = ABSENT
+
+    @cached_property
+    def _formats(self) -> set[str]:
+        """Those of the source. Its files are looked at only if an event's values depend on it."""
+        source = self._pipeline.source
+        if not source.path or self._pipeline.transform:
+            return {"DataFrame"}
+        named = {format_by_name(Place("file", path), source) or "" for path in source.path}
+        if all(named):
+            return named
+        try:
+            last = max(filed_dates(source, Lister()), default=None)
+            return {file.format for file in list_inputs(source, last)}
+        except ShardmillError:
+            raise PipelineError(
+                "an event has an empty text or a name in another case, which CSV and JSON read "
+                f"differently, and {source.describe(None)} does not tell which the logs were: "
+                "set `source.format`"
+            ) from None
 
 
-def _is_text_table(source: Source) -> bool:
-    if source.format:
-        return source.format in ("csv", "tsv", "regex")
-    return bool(source.pattern) or any(re.search(r"\.[ct]sv(\.\w+)?$", p) for p in source.path)
+def _line(event: Request) -> bytes:
+    if not isinstance(event, str | bytes):
+        event = json.dumps(event, default=_as_json)
+    line = event.encode(errors="surrogatepass") if isinstance(event, str) else event
+    return line.strip() or b"null"  # A blank line would be passed over.
 
 
 def _as_json(value: Any) -> Any:

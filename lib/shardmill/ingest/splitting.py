@@ -5,7 +5,7 @@ import datetime as dt
 import numpy as np
 import pyarrow as pa
 
-from shardmill.ingest.conform.conformer import midnight_ms
+from shardmill.ingest.conform.days import midnight_ms
 from shardmill.records.arrays import Strings, numbers_of
 from shardmill.records.hashing import as_fraction, xxh64
 from shardmill.records.jit import Ints

@@ -1,6 +1,6 @@
 """Views of Arrow arrays as the NumPy buffers that kernels work on, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,6 +90,25 @@ def list_parts(lists: pa.Array) -> tuple[Ints, pa.Array]:
     return offsets_of(lengths), lists.flatten()
 
 
+def with_children(values: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Structs, maps or lists with their fields, keys and items changed, in that order."""
+    if pa.types.is_struct(values.type):
+        names, nulls = [field.name for field in values.type], values.is_null()
+        return pa.StructArray.from_arrays(list(map(change, values.flatten())), names, mask=nulls)
+    if pa.types.is_map(values.type):
+        offsets, pairs = map_parts(values)
+        children = map(change, pairs.flatten())
+        return pa.MapArray.from_arrays(offsets.astype(np.int32), *children, mask=values.is_null())
+    offsets, items = list_parts(values)
+    return list_array(offsets, change(items), is_present(values))
+
+
+def map_parts(maps: pa.Array) -> tuple[Ints, pa.Array]:
+    """As `list_parts`; each item is a struct of a key and its value."""
+    pair = pa.struct([maps.type.key_field, maps.type.item_field])
+    return list_parts(maps.cast(pa.large_list(pair)))
+
+
 def single_chunk(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(column, pa.ChunkedArray):
         return column
@@ -141,6 +160,9 @@ class Spans(NamedTuple):
 
     def take(self, selection: Ints | Flags | slice) -> Spans:
         return Spans(self.data, self.starts[selection], self.ends[selection])
+
+    def slices(self, size: int) -> Iterator[Spans]:
+        return (self.take(slice(first, first + size)) for first in range(0, self.size, size))
 
     def bytes_at(self, index: int) -> bytes:
         return self.data[self.starts[index] : self.ends[index]].tobytes()

@@ -1,5 +1,7 @@
 """Records back to Arrow columns of the schema's types."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import pyarrow as pa
 
@@ -9,7 +11,7 @@ from shardmill.records.examples import DecodeError, Examples, only_values
 from shardmill.records.flat import FlatReader
 from shardmill.records.jit import Flags, Ints
 from shardmill.records.raw import unpack_tensors
-from shardmill.schema.feature import Column
+from shardmill.schema.feature import Column, batch_rows
 from shardmill.schema.schema import ROW_COUNT, Schema, arrow_type
 from shardmill.schema.slots import Kind, kind_of
 
@@ -32,6 +34,11 @@ class Decoder:
             columns[name] = self._unpacked(name, column, held) if is_packed else column
         in_order = [columns[name] for name in self._schema.features]
         return pa.RecordBatch.from_arrays(in_order, schema=self._arrow_schema)
+
+    def batches(self, chunks: Iterable[Spans]) -> Iterator[pa.RecordBatch]:
+        """In batches that stay small when the defaults are filled in."""
+        size = max(batch_rows(self._schema.features.values()) // self._schema.rows_per_record, 1)
+        return (self(records) for chunk in chunks for records in chunk.slices(size))
 
     def _column(self, examples: Examples, name: str) -> pa.Array:
         feature = self._stored.features[name]

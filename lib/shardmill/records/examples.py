@@ -46,6 +46,7 @@ class _Flat(NamedTuple):
     steps: Ints | None
     present: Flags
     unfit: Flags
+    kinds: Ints
 
 
 class Examples:
@@ -88,6 +89,16 @@ class Examples:
     def is_stepped(self, key: str) -> bool:
         return bool((self._starts[self._rows + self._index[key]] >= 0).any())
 
+    def forms(self, key: str) -> Ints:
+        """A number for how each record stores the key: its kinds, and whether it has steps."""
+        skipped, forms = np.zeros(len(self.damaged), bool), np.zeros(len(self.damaged), np.int64)
+        for stepped in (False, True):
+            flat = self._flat(key, "bytes", stepped, skipped)
+            for bit, tag in enumerate(KIND_TAGS.values(), 3 * stepped):
+                has = (flat.kinds == tag) & (flat.counts > 0)
+                forms |= (has if flat.steps is None else any_in(has, flat.steps)) << bit
+        return forms | flat.present << 6
+
     def read(self, key: str, inner: tuple[int | None, ...], kind: Kind) -> tuple[pa.Array, Flags]:
         """A key's values as lists with the `inner` dimensions, and the records that do not fit.
 
@@ -104,7 +115,7 @@ class Examples:
         self, key: str, inner: tuple[int | None, ...], kind: Kind, skipped: Flags
     ) -> tuple[pa.Array | None, Flags]:
         stepped = self.is_stepped(key)
-        items, counts, steps, present, unfit = self._flat(key, kind, stepped, skipped)
+        items, counts, steps, present, unfit, _ = self._flat(key, kind, stepped, skipped)
         levels, wrong = [], np.zeros(len(counts), bool)
         for dimension in reversed(range(1 + stepped, len(inner) + 1)):
             if size := inner[dimension - 1]:
@@ -155,9 +166,9 @@ class Examples:
         values, other_kind = self._values(kinds, counts, first[: offsets[-1]], second, kind)
         if steps is None:
             self.damaged |= kinds == scan.DAMAGED
-            return _Flat(values, counts, None, present & (kinds > 0), unfit | other_kind)
+            return _Flat(values, counts, None, present & (kinds > 0), unfit | other_kind, kinds)
         self.damaged |= any_in(kinds == scan.DAMAGED, steps)
-        return _Flat(values, counts, steps, present, unfit | any_in(other_kind, steps))
+        return _Flat(values, counts, steps, present, unfit | any_in(other_kind, steps), kinds)
 
     def _values(
         self, kinds: Ints, counts: Ints, words: Ints, ends: Ints, kind: Kind

@@ -19,9 +19,9 @@ def records_of(schema: Schema, cells: Iterable[Spans]) -> Iterator[tuple[Spans, 
     if size == 1:
         yield from ((records, records.size) for records in chunks)
         return
-    waiting, decode = plain.arrow_schema().empty_table(), Decoder(plain)
-    for records in chunks:
-        waiting = pa.concat_tables([waiting, pa.table(decode(records))])
+    waiting = plain.arrow_schema().empty_table()
+    for rows in Decoder(plain).batches(chunks):
+        waiting = pa.concat_tables([waiting, pa.table(rows)])
         ready = len(waiting) // size * size
         yield from _packed(schema, waiting.slice(0, ready))
         waiting = waiting.slice(ready)

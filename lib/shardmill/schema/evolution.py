@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from shardmill.errors import PipelineError
 from shardmill.schema.feature import Feature
@@ -28,6 +28,10 @@ class Definition(Model):
     """The type decides the key's text, and so its hash."""
     timezone: str = "UTC"
     history: dict[str, History] = {}
+    sql: Literal["duckdb", "spark"] = "duckdb"
+    """The dialect of the SQL in `stored` and `history`."""
+    sample_weight: str = "sample_weight"
+    """The name of the weight that `sample` adds, which is 1 wherever nothing was sampled."""
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> Definition:
@@ -37,7 +41,18 @@ class Definition(Model):
             split_key_type=pipeline.splits and pipeline.column(pipeline.splits.by).type,
             timezone=pipeline.source.timezone,
             history=pipeline.history,
+            sql=(pipeline.expressions.keys() - {"where"} and pipeline.sql) or "duckdb",
+            **{"sample_weight": pipeline.sample.weight} if pipeline.sample else {},
         )
+
+    @property
+    def has_sql(self) -> bool:
+        features, histories = self.stored.features.values(), self.history.values()
+        return any(feature.expr for feature in features) or any(h.where for h in histories)
+
+    def is_sample_weight(self, name: str) -> bool:
+        feature = self.stored.features.get(name) if name == self.sample_weight else None
+        return feature is not None and (feature.role, feature.default) == ("weight", 1)
 
 
 class _Pair(NamedTuple):
@@ -95,6 +110,8 @@ def _pairs(old: Definition, new: Definition) -> Iterator[_Pair]:
     if old.splits and new.splits:
         yield _Pair("the type of splits.by", old.split_key_type, new.split_key_type, True)
     yield _Pair("source.timezone", old.timezone, new.timezone, False)
+    if old.has_sql and new.has_sql:
+        yield _Pair("sql", old.sql, new.sql, False)
     for name in (name for name in new.history if name in old.history):
         for key, value in new.history[name]:
             yield _Pair(f"history.{name}.{key}", getattr(old.history[name], key), value, False)

@@ -1,6 +1,7 @@
 """One feature: how it is read from the source, and what it means once stored."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
@@ -16,12 +17,16 @@ type RawOnlyType = Literal[
 TEXT_TYPES = ("string", "bytes", "json")
 EPOCH_UNITS_PER_SECOND = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 MAX_RANK = 8
+_BATCH_BYTES, _MOST_BATCH_ROWS = 128 << 20, 1 << 17
 
 type Side = Annotated[
     Literal["start", "end"] | None,
     BeforeValidator(lambda side: "end" if side is True else side or None),
 ]
 type Text = Annotated[str, BeforeValidator(lambda text: str(text) if type(text) is int else text)]
+type _Token = Annotated[
+    str, BeforeValidator(lambda text: str(text) if type(text) in (int, float) else text)
+]
 
 
 class Column(Model):
@@ -31,7 +36,7 @@ class Column(Model):
     shape: tuple[PositiveInt | None, ...] = Field((), max_length=MAX_RANK)
     from_: str | None = Field(None, alias="from", min_length=1)
     format: str | None = None
-    missing: Several[Text] = ()
+    missing: Several[_Token] = ()
     optional: bool = False
     separator: str | None = Field(None, min_length=1)
     entries: Literal["keys", "values"] | None = None
@@ -170,3 +175,17 @@ class Feature(Column):
         for value in values.flat:
             self._check_value("default", value)
         return self
+
+
+def batch_rows(columns: Iterable[Column | None]) -> int:
+    """How many rows to work on at once. A row of a few bytes may become very much more."""
+    return min(max(_BATCH_BYTES // (1 + sum(map(_added_bytes, columns))), 1), _MOST_BATCH_ROWS)
+
+
+def _added_bytes(column: Column | None) -> int:
+    """About what a value takes while it is worked on, even if the row lacks it."""
+    default = getattr(column, "default", None)
+    if column is None or not (column.pad or default is not None):
+        return 64
+    texts = sum(len(text) for text in (default, column.fill) if isinstance(text, str))
+    return 48 + (32 + 3 * texts) * math.prod(size or 1 for size in column.shape)

@@ -17,6 +17,7 @@ from shardmill.schema.splits import Seed, Splits
 from shardmill.schema.steps import Dedupe, Group, History, Sample
 
 type Compression = Literal["none", "gzip", "zlib"]
+type Dialect = Literal["spark", "duckdb"]
 MAX_SHARDS = 99_999
 
 
@@ -65,6 +66,7 @@ class Pipeline(Model):
 
     name: str = "dataset"
     source: Source = Field(default_factory=Source)
+    sql: Dialect | None = None
     where: str | None = None
     features: dict[str, Feature] = Field(min_length=1)
     splits: Splits | None = None
@@ -92,6 +94,16 @@ class Pipeline(Model):
     @property
     def has_steps_across_rows(self) -> bool:
         return bool(self.dedupe or self.history or self.group)
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        """All the SQL, by its place in the pipeline."""
+        places = {
+            "where": self.where,
+            **{f"features.{name}.expr": feature.expr for name, feature in self.features.items()},
+            **{f"history.{name}.where": history.where for name, history in self.history.items()},
+        }
+        return {place: sql for place, sql in places.items() if sql}
 
     @property
     def days_looked_back(self) -> int:
@@ -168,7 +180,7 @@ class Pipeline(Model):
             name: place
             for place, step in steps.items()
             if step
-            for name in (*step.by, step.order)
+            for name in (*step.by, step.order, getattr(step, "known_at", None))
             if name
         }
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +15,18 @@ from shardmill.schema.source import Source
 if TYPE_CHECKING:
     from shardmill.schema.pipeline import Pipeline
 
+_MOST_VALUES = 1_000_000
+
 
 def read_keys(path: Path) -> dict[str, Any]:
     try:
-        keys = YAML(typ="safe").load(path)
+        text = path.read_bytes()
+        if _expanded_size(YAML(typ="safe").compose(text), {}) > _MOST_VALUES:
+            raise PipelineError(
+                f"{path} has more than {_MOST_VALUES:,} values once its aliases are expanded: "
+                "nest them less deeply"
+            )
+        keys = YAML(typ="safe").load(text)
     except OSError as error:
         raise PipelineError(f"cannot read the pipeline file {path}: {error.strerror}") from None
     except (YAMLError, ValueError, RecursionError) as error:
@@ -25,6 +34,15 @@ def read_keys(path: Path) -> dict[str, Any]:
     if not isinstance(keys, dict):
         raise PipelineError(f"{path} is not a pipeline file: `shardmill init` writes one")
     return {"name": path.stem} | keys
+
+
+def _expanded_size(node: Any, known: dict[int, int]) -> int:
+    """An alias is the same node again, so each is measured once."""
+    if id(node) not in known:
+        children = node if isinstance(node, tuple) else getattr(node, "value", "")
+        children = () if isinstance(children, str) else children
+        known[id(node)] = 1 + sum(_expanded_size(child, known) for child in children)
+    return known[id(node)]
 
 
 def anchored(pipeline: Pipeline, folder: str) -> Pipeline:
@@ -46,5 +64,5 @@ def _anchored_source(source: Source, folder: str) -> Source:
 def _anchor(path: str, folder: str) -> str:
     # A leading variable that is not set yet may stand for a URI.
     start = os.path.expandvars(path)
-    is_complete = "://" in start or start.startswith(("/", "~/", "${", "file:"))
+    is_complete = re.match(r"/|~/|\$\{|file:|[A-Za-z][\w+.-]+:/", start)
     return path if is_complete else f"{folder}/{path}"

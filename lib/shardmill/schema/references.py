@@ -1,6 +1,7 @@
 """Checks that the names which one part of a pipeline uses fit the rest of it."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from shardmill.errors import suggest
@@ -14,6 +15,7 @@ _KEY_TYPES = ["string", "bytes", "int64", "timestamp"]
 
 
 def check_references(pipeline: Pipeline) -> None:
+    _check_years(pipeline)
     for name, place in pipeline.step_columns.items():
         _check_scalar(pipeline, place, name)
     if day := pipeline.source.day:
@@ -23,6 +25,8 @@ def check_references(pipeline: Pipeline) -> None:
         _check_scalar(pipeline, "splits.by", splits.by, *types)
     for name, history in pipeline.history.items():
         _check_scalar(pipeline, f"history.{name}.order", history.order, "timestamp")
+        if history.known_at:
+            _check_scalar(pipeline, f"history.{name}.known_at", history.known_at, "timestamp")
         _column(pipeline, f"history.{name}.of", history.of)
         if name in pipeline.own_features:
             raise ValueError(f"history.{name}: a feature has this name already")
@@ -34,6 +38,24 @@ def check_references(pipeline: Pipeline) -> None:
         _check_known("group.context", pipeline.group.context, stored, "a feature")
     if isinstance(pipeline.output.shards, dict):
         _check_known("output.shards", pipeline.output.shards, pipeline.split_names, "a split")
+
+
+def _check_years(pipeline: Pipeline) -> None:
+    """Not a rule of the column itself, because stored datasets may have such a format."""
+    sides = {f"source.also.{name}.types": side.types for name, side in pipeline.source.also.items()}
+    groups: dict[str, Mapping[str, Column]] = {
+        "features": pipeline.features,
+        "source.types": pipeline.source.types,
+        **sides,
+    }
+    for place, columns in groups.items():
+        for name, column in columns.items():
+            codes = set(re.findall(r"%-?(.)", column.format or ""))
+            if codes and not codes & set("YyGcxF"):
+                raise ValueError(
+                    f"{place}.{name}.format: '{column.format}' has no year, so each time would be "
+                    "in 1900: add the year to the text in an `expr`, and %Y to the format"
+                )
 
 
 def _check_sample(pipeline: Pipeline, sample: Sample) -> None:

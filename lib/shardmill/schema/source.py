@@ -2,6 +2,7 @@
 
 import codecs
 import datetime as dt
+import math
 import os
 import re
 from typing import Annotated, Any, Literal
@@ -16,6 +17,7 @@ from shardmill.schema.model import Model, Several
 type Format = Literal["jsonl", "csv", "tsv", "parquet", "regex", "tfrecord"]
 _DATE = re.compile(r"\{date(?::([^}]*))?\}")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400}
+_DAY = dt.timedelta(days=1)
 
 
 def with_date(template: str, date: dt.date | None) -> str:
@@ -34,6 +36,18 @@ def with_environment(path: str) -> str:
         return os.environ[match[1]]
 
     return re.sub(r"\$\{(\w+)\}", value, path)
+
+
+def check_scheme(path: str) -> str:
+    """To Python, `hdfs:/logs` is a folder named `hdfs:` on the local disk."""
+    if (match := re.match(r"([A-Za-z][\w+.-]+):/(?!/)(.*)", path)) and match[1] != "file":
+        scheme, rest = match.groups()
+        ways = {"dbfs": f"/dbfs/{rest}", "hdfs": f"hdfs:///{rest}"}
+        raise PipelineError(
+            f"'{path}' is neither a local path nor a URI: write "
+            f"{ways.get(scheme, f'{scheme}://{rest}')}, and in Python as text, not as a Path"
+        )
+    return path
 
 
 def _refuse_credentials(path: str) -> str:
@@ -55,6 +69,7 @@ type Location = Annotated[
     str,
     BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
     AfterValidator(_refuse_credentials),
+    AfterValidator(check_scheme),
 ]
 type Duration = Annotated[dt.timedelta, BeforeValidator(_duration)]
 
@@ -94,6 +109,24 @@ class Source(Model):
     @property
     def is_dated(self) -> bool:
         return self.has_dated_location or self.day is not None
+
+    @property
+    def filing_range(self) -> tuple[int, int]:
+        """How many days before and after its own an event may be filed."""
+        # Folders may be dated in another zone than the events, which moves some to either side.
+        shift = int(self.timezone != "UTC")
+        return shift, shift + math.ceil(self.lateness / _DAY)
+
+    def filing_dates(self, day: dt.date | None) -> list[dt.date | None]:
+        """The dates under which the day's events may be filed."""
+        if day is None or not (self.day and self.has_dated_location):
+            return [day]
+        before, after = self.filing_range
+        return [day + n * _DAY for n in range(-before, after + 1)]
+
+    def last_complete_day(self, moment: dt.datetime) -> dt.date:
+        """The last day that has ended in this time zone, and whose late events are in."""
+        return (moment - self.lateness).astimezone(ZoneInfo(self.timezone)).date() - _DAY
 
     def describe(self, date: dt.date | None) -> str:
         return with_date(self.table or ", ".join(self.path), date)

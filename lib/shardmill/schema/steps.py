@@ -41,3 +41,5 @@ class History(Model):
     days: int = Field(0, ge=0, le=366)
     """How many days before the row's own day to look back over."""
     where: str | None = None
+    known_at: str | None = None
+    """A time column. An event counts only for rows strictly after it."""

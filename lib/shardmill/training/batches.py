@@ -24,6 +24,7 @@ class Batches:
 
     def __init__(self, selection: Selection, options: Options) -> None:
         self._roles, self._plan = Roles(selection.schema, options), Plan(selection, options)
+        selection.check_labels(self._roles.schema.features)
         self._decoding = Decoding(self._roles.schema, selection.store.root)
 
     def __len__(self) -> int:

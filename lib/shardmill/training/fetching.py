@@ -3,12 +3,14 @@
 import io
 import shutil
 import uuid
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
 from shardmill.dataset.reading import read_shard
 from shardmill.dataset.selection import Shard
 from shardmill.dataset.storage import Place
+from shardmill.errors import DatasetError
 from shardmill.records.arrays import Spans
 
 
@@ -20,7 +22,17 @@ class Fetcher:
         self._folder = Place.of(cache) if isinstance(cache, str) else None
 
     def read(self, shard: Shard, read_bytes: int) -> Iterator[Spans]:
-        return read_shard(shard, read_bytes, lambda shard: self._open(shard, read_bytes))
+        try:
+            yield from read_shard(shard, read_bytes, lambda shard: self._open(shard, read_bytes))
+        except DatasetError:
+            if not (self._folder and (copy := _copy_of(shard, self._folder)).exists()):
+                raise
+            copy.remove_file()
+            deque(read_shard(shard), maxlen=0)  # Raises if the shard itself is at fault.
+            raise DatasetError(
+                f"the cached copy {copy} was damaged, and has been removed. The shard itself is "
+                "whole, so start again."
+            ) from None
 
     def _open(self, shard: Shard, read_bytes: int) -> BinaryIO:
         if self._in_memory is not None:
@@ -33,9 +45,13 @@ class Fetcher:
         return cast(BinaryIO, _Ranges(place))
 
 
-def _copied(shard: Shard, folder: Place) -> Place:
+def _copy_of(shard: Shard, folder: Place) -> Place:
     """The copy's name holds the run's, so a day that is built again never meets a stale one."""
-    copy = folder / f"{shard.folder.parent.name}-{shard.split}-{shard.checksum}-{shard.name}"
+    return folder / f"{shard.folder.parent.name}-{shard.split}-{shard.checksum}-{shard.name}"
+
+
+def _copied(shard: Shard, folder: Place) -> Place:
+    copy = _copy_of(shard, folder)
     if copy.exists():
         return copy
     draft = folder / f".{uuid.uuid4().hex}.tmp"

@@ -10,6 +10,7 @@ import numpy as np
 
 from shardmill.dataset.selection import Selection
 from shardmill.errors import PipelineError
+from shardmill.schema.feature import batch_rows
 from shardmill.training.fetching import Fetcher
 from shardmill.training.lanes import Read
 from shardmill.training.options import Options
@@ -40,9 +41,15 @@ class Plan:
         whole = everything(selection.shards)
         self._share = divide(whole, worker_quotas(rows, workers), index)
         self.steps = plan_steps(rows, options)
-        self.steps_per_group = max(1, window_rows(whole) // 2 // options.batch_size)
+        most = min(window_rows(whole) // 2, batch_rows(selection.schema.features.values()))
+        self.steps_per_group = max(1, most // options.batch_size)
         self._fetcher = Fetcher(options.cache)
         self._start = Position.start(selection, options)
+        if options.epochs and self._start.step > (last := options.epochs * self.steps.total):
+            raise PipelineError(
+                f"resume: this position is {self._start.step:,} batches in, and {options.epochs} "
+                f"epochs have only {last:,}: give the whole run as `epochs`"
+            )
         self.passes: Any = np.zeros(_MOST_PROCESSES, np.int64)
         """For each reading process, how many passes it has begun; last, how many there are."""
 

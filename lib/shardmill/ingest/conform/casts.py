@@ -1,9 +1,10 @@
 """Single values to a declared type. A value that would change on the way is a fault."""
 
-import math
-from contextlib import suppress
+import functools
+from decimal import Decimal
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -27,6 +28,7 @@ from shardmill.schema.source import Source
 _TEXTS = (pa.large_string(), pa.string())
 _BINARIES = (pa.large_binary(), pa.binary())
 _YES_NO = {"yes": "1", "y": "1", "t": "1", "on": "1", "no": "0", "n": "0", "f": "0", "off": "0"}
+_BEYOND_A_MIDDLE = (1 << 28) - 1  # The bits of a float64 that are 0 half way between two float32.
 _DECODERS = {"base64": "from_base64(translate(v, '-_', '+/'))", "hex": "unhex(v)"}
 
 
@@ -41,7 +43,13 @@ def cast(values: pa.Array, column: Column, source: Source, report: Report) -> pa
         return pa.nulls(len(values), target)
     if values.type in _BINARIES and (column.type != "bytes" or column.format):
         values = as_text(values, report)
-    values = without_missing(values, column)
+    is_decimal = pa.types.is_decimal(values.type)
+    point = "." if is_decimal else source.decimal
+    if is_decimal:
+        values = _plain_digits(values)
+    elif pa.types.is_timestamp(values.type) and values.type.tz:
+        values = values.cast(pa.timestamp(values.type.unit, "UTC"))  # Its text shows the zone.
+    values = without_missing(values, column, point, by_value=is_decimal or column.dtype.kind != "O")
     if column.type == "timestamp":
         return to_epoch_ms(values, column.format, source, report)
     if column.dtype.kind == "O":
@@ -55,10 +63,8 @@ def cast(values: pa.Array, column: Column, source: Source, report: Report) -> pa
         return pa.nulls(len(values), target)
     if pa.types.is_boolean(values.type):
         values = values.cast(pa.int8())
-    if pa.types.is_decimal(values.type):
-        return _from_text(values.cast(pa.large_string()), column, ".", report)
     if is_text(values):
-        return _from_text(values, column, source.decimal, report)
+        return _from_text(values, column, point, report)
     return _from_numbers(values, column, report, values)
 
 
@@ -73,21 +79,57 @@ def as_text(blobs: pa.Array, report: Report) -> pa.Array:
     return strings.to_arrow(is_present(blobs) & ~invalid, text=True)
 
 
-def without_missing(values: pa.Array, column: Column) -> pa.Array:
-    """The values with null in the place of those that the column lists as `missing`."""
+def without_missing(
+    values: pa.Array, column: Column, point: str = ".", *, by_value: bool = False
+) -> pa.Array:
+    """The values with null in the place of those that the column lists as `missing`.
+
+    Numbers compare by value; with `by_value`, so does text that spells one.
+    """
     if not column.missing:
         return values
-    if is_text(values) or values.type in _BINARIES:
-        gone = as_flags(pc.is_in(values, pa.array(column.missing).cast(values.type)))
-    elif pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
-        stored, gone = numbers_of(values), np.zeros(len(values), bool)
-        for text in column.missing:
-            with suppress(ValueError):
-                number = int(text) if text.lstrip("-").isdigit() else float(text)
-                gone |= np.isnan(stored) if math.isnan(number) else stored == number
+    gone, listed = np.zeros(len(values), bool), _missing_numbers(column.missing)
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        for number in listed:
+            with np.errstate(over="ignore"):
+                stored = numbers_of(values)
+                gone |= stored == number if number == number else np.isnan(stored)
     else:
-        gone = as_flags(pc.is_in(values.cast(pa.string()), pa.array(column.missing)))
+        texts = values if values.type in (*_TEXTS, *_BINARIES) else values.cast(pa.large_string())
+        gone = as_flags(pc.is_in(texts, pa.array(column.missing).cast(texts.type)))
+        if listed and (by_value or pa.types.is_decimal(values.type)) and is_text(texts):
+            kinds, wholes, reals = numbers.parse_numbers(texts, point)
+            is_number = (kinds != numbers.EMPTY) & (kinds != numbers.NOT_A_NUMBER)
+            for number in listed:
+                if isinstance(number, int):
+                    gone = gone | (kinds == numbers.WHOLE) & (wholes == number)
+                else:
+                    gone = gone | is_number & (
+                        reals == number if number == number else np.isnan(reals)
+                    )
     return pc.if_else(pa.array(gone), pa.scalar(None, values.type), values)
+
+
+@functools.cache
+def _missing_numbers(tokens: tuple[str, ...]) -> list[int | float]:
+    spelled = [token for token in tokens if token.strip().lower() not in ("true", "false")]
+    parsed = zip(*numbers.parse_numbers(pa.array(spelled, pa.large_string())), strict=True)
+    return [
+        int(whole) if kind == numbers.WHOLE else float(real)
+        for kind, whole, real in parsed
+        if kind not in (numbers.EMPTY, numbers.NOT_A_NUMBER)
+    ]
+
+
+def _plain_digits(decimals: pa.Array) -> pa.Array:
+    """Arrow writes a small decimal with an exponent, as in 0E-10."""
+    texts = decimals.cast(pa.large_string())
+    has_exponent = pc.match_substring(texts, "E").fill_null(False)
+    coded = texts.filter(has_exponent).dictionary_encode()
+    if not len(coded):
+        return texts
+    digits = pa.array((f"{Decimal(text):f}" for text in coded.dictionary.to_pylist()), texts.type)
+    return pc.replace_with_mask(texts, has_exponent, digits.take(coded.indices))
 
 
 def _to_bytes(values: pa.Array, format_: str | None, report: Report) -> pa.Array:
@@ -115,6 +157,13 @@ def _from_text(texts: pa.Array, column: Column, point: str, report: Report) -> p
         _report_words(kinds == numbers.NOT_A_NUMBER, texts, column, report)
     if column.dtype.kind == "f":
         valid = (kinds != numbers.EMPTY) & (kinds != numbers.NOT_A_NUMBER)
+        _avoid_ties(
+            reals,
+            valid & ((kinds != numbers.WHOLE) | (np.abs(reals) > 2**53)),
+            texts,
+            point,
+            column,
+        )
         report(np.isinf(reals) & valid & (kinds != numbers.NOT_FINITE), _too_large(column), texts)
         return _from_numbers(number_array(reals, valid), column, report, texts)
     valid = kinds == numbers.WHOLE
@@ -127,6 +176,20 @@ def _from_text(texts: pa.Array, column: Column, point: str, report: Report) -> p
             return _with_high_half(texts, wholes, valid, huge, column, report)
         report(huge, _too_large(column), texts)
     return _from_numbers(number_array(wholes, valid), column, report, texts)
+
+
+def _avoid_ties(
+    reals: npt.NDArray[np.float64], inexact: Flags, texts: pa.Array, point: str, column: Column
+) -> None:
+    """Text just beside the middle of two narrow floats must not be rounded onto that middle."""
+    if column.dtype.itemsize == 8:
+        return
+    rows = np.flatnonzero(inexact & (reals.view(np.int64) & _BEYOND_A_MIDDLE == 0))
+    with np.errstate(over="ignore"):
+        rows = rows[np.isfinite(reals[rows]) & (reals[rows].astype(column.dtype) != reals[rows])]
+    for row, text in zip(rows, texts.take(rows).to_pylist(), strict=True):
+        if side := Decimal(text.replace(point, ".")).compare(Decimal(reals[row])):
+            reals[row] = np.nextafter(reals[row], float(side) * np.inf)
 
 
 def _with_high_half(

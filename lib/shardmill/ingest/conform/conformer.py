@@ -1,25 +1,26 @@
 """The conform step: `where`, `expr`, casts, missing values and rejects, in one pass."""
 
-import datetime as dt
 from collections.abc import Mapping
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import PipelineError
-from shardmill.ingest.conform.cursor import ArrowCursor, JsonCursor, Walk
-from shardmill.ingest.conform.shapes import conform_values
+from shardmill.ingest.conform.casts import without_missing
+from shardmill.ingest.conform.cursor import ArrowCursor, JsonCursor, Walk, plain
+from shardmill.ingest.conform.days import Days
+from shardmill.ingest.conform.shapes import KEEP_NULLS, conform_values
 from shardmill.ingest.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
 from shardmill.ingest.sources.batch import Batch, Request
 from shardmill.ingest.sources.faults import Report
 from shardmill.ingest.sources.json_values import ABSENT, Json
-from shardmill.records.arrays import is_present, numbers_of
+from shardmill.records.arrays import is_present
 from shardmill.records.jit import Flags
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
 
 _MOST_NEARBY_NAMES = 2000
+_ANY = Column(type="json", optional=True)
 
 
 class Conformer:
@@ -31,9 +32,9 @@ class Conformer:
         columns: Mapping[str, Column],
         *,
         where: str | None = None,
-        days: tuple[dt.date, dt.date] | None = None,
+        days: Days | None = None,
     ) -> None:
-        """`days` keeps the rows whose `source.day` lies in that range, both ends included."""
+        """`days` keeps the rows whose `source.day` lies in them."""
         self._pipeline, self._source, self._days = pipeline, pipeline.source, days
         self._where = {"where": where} if where else {}
         self._columns = dict(columns)
@@ -49,10 +50,13 @@ class Conformer:
             for name, column in self._columns.items()
             if name not in self._expressions
         }
+        self._spellings: dict[str, str] = {}
+        """The names in SQL that were taken for a declared column in another case."""
         self._for_where = self._sql_requests(self._where)
         self._for_expressions = self._sql_requests(_by_place(self._expressions))
         used = (self._direct, self._for_where, self._for_expressions)
         self.requests = [request for requests in used for request in requests.values()]
+        self.requests += [Request(name, _ANY, "SQL") for name in self._spellings]
         self.found: set[str] = set()
         self.nearby: set[str] = set()
 
@@ -65,10 +69,7 @@ class Conformer:
             faults.ignored |= ~as_verdicts(verdicts, "where") & ~faults.rejected
         if self._days and (name := self._source.day):
             columns = self._conform([name], batch)
-            Report(faults, name)(~is_present(columns[name]), "is missing, so the row has no day")
-            start, end = (midnight_ms(d, self._source.timezone) for d in _as_range(self._days))
-            times = numbers_of(columns[name])
-            faults.ignored |= ((times < start) | (times >= end)) & ~faults.rejected
+            self._days.keep_own(batch, columns[name])
         return columns | self._conform([n for n in self._columns if n not in columns], batch)
 
     def _conform(self, names: list[str], batch: Batch) -> dict[str, pa.Array]:
@@ -109,16 +110,19 @@ class Conformer:
         }
         requests = {}
         for place, expression in expressions.items():
-            for used in columns_used(expression, place):
+            for used in columns_used(expression, place, self._pipeline.sql):
                 unknown = Request(used, None, f"`{place}`")
                 known = (
                     (name, declared[name])
+                    for spelled in (str, str.lower)
                     for declared in (self._source.types, readers)
                     for root in unknown.roots
                     for name in declared
-                    if name.lower() == root.lower()
+                    if spelled(name) == spelled(root)
                 )
                 name, column = next(known, (used, None))
+                if not used.startswith(name) and "." not in name and not (column and column.from_):
+                    self._spellings[used[: len(name)]] = name
                 requests[name] = Request((column and column.from_) or name, column, unknown.user)
         return requests
 
@@ -129,7 +133,9 @@ class Conformer:
         for name, request in requests.items():
             root = next((root for root in request.roots if root in batch.typed), None)
             if root and name not in self._source.types:
-                inputs[root] = batch.columns[root]
+                inputs[root] = _as_typed(
+                    batch.columns[root], request.column if root == name else None
+                )
                 self.found.add(request.path)
             elif request.column:
                 values = self._read(request, request.column, name, batch)
@@ -139,15 +145,44 @@ class Conformer:
                     f"{request.user} uses the column '{name}', whose type is not known. Add this "
                     f"line under `source:`, with the right type:\n  types: {{{name}: string}}"
                 )
-        return evaluate(expressions, inputs, len(batch), self._source.timezone)
+        self._check_cases(inputs, batch)
+        return evaluate(expressions, inputs, len(batch), self._source.timezone, self._pipeline.sql)
+
+    def _check_cases(self, inputs: dict[str, pa.Array], batch: Batch) -> None:
+        """SQL ignores case, so two columns that differ only in it would be taken for one."""
+        firsts: dict[str, str] = {}
+        for name in list(inputs):
+            first = firsts.setdefault(name.lower(), name)
+            if first != name and not _are_same(inputs[first], inputs.pop(name)):
+                raise _differ_in_case(name, first)
+        for used, name in self._spellings.items():
+            if batch.has(used) and not _are_same(batch.columns[used], batch.columns.get(name)):
+                raise _differ_in_case(used, name)
 
 
-def midnight_ms(day: dt.date, timezone: str) -> int:
-    return int(dt.datetime.combine(day, dt.time(), ZoneInfo(timezone)).timestamp()) * 1000
+def _are_same(one: pa.Array | Json, other: pa.Array | Json | None) -> bool:
+    if not (isinstance(one, pa.Array) and isinstance(other, pa.Array)):
+        return False
+    # By their bytes too, since a NaN is equal to nothing.
+    return bool(
+        one.equals(other)
+        or pa.record_batch({"": one}).serialize() == pa.record_batch({"": other}).serialize()
+    )
 
 
-def _as_range(days: tuple[dt.date, dt.date]) -> tuple[dt.date, dt.date]:
-    return days[0], days[1] + dt.timedelta(days=1)
+def _differ_in_case(name: str, other: str) -> PipelineError:
+    return PipelineError(
+        f"SQL cannot tell the columns '{name}' and '{other}' apart. Give one another name under "
+        f"`source:`, with its type, for the SQL:\n"
+        f"  types: {{other: {{type: string, from: {name}}}}}"
+    )
+
+
+def _as_typed(values: pa.Array, column: Column | None) -> pa.Array:
+    """A column that has its type from the source. What its feature calls missing is NULL."""
+    if column and column.missing and not pa.types.is_nested(values.type):
+        return without_missing(plain(values), column)
+    return values
 
 
 def _by_place(expressions: Mapping[str, str]) -> dict[str, str]:
@@ -158,9 +193,14 @@ def _user(name: str, pipeline: Pipeline) -> str:
     return f"the feature '{name}'" if name in pipeline.features else "the pipeline"
 
 
-def _for_sql(feature: Feature) -> Feature:
-    """SQL compares with literals such as 0.1, which a float32 would miss."""
-    return feature.model_copy(update={"type": "float64"}) if feature.type == "float32" else feature
+def _for_sql(feature: Feature) -> Column:
+    """Reads the source's own value, before it is cut, padded or rounded."""
+    if feature.entries:
+        return Column(type="json", optional=feature.optional)
+    keys = feature.model_dump(include={"format", "missing", "optional", "separator"})
+    kind = "float64" if feature.dtype.kind == "f" else feature.type
+    column = Column(type=kind, shape=(None,) * len(feature.shape), **keys)
+    return column.model_copy(update={"nulls": KEEP_NULLS})
 
 
 def _cursor(request: Request, walk: Walk, batch: Batch, report: Report) -> ArrowCursor | JsonCursor:

@@ -19,7 +19,7 @@ from shardmill.ingest.sources import json_scan
 from shardmill.ingest.sources.batch import fold
 from shardmill.ingest.sources.faults import Report
 from shardmill.ingest.sources.json_values import ABSENT, Json, pick_members
-from shardmill.records.arrays import is_list, is_present, list_parts, offsets_of
+from shardmill.records.arrays import is_list, is_present, list_parts, map_parts, offsets_of
 from shardmill.records.jit import Flags, Ints
 from shardmill.schema.feature import Column
 
@@ -102,7 +102,7 @@ class JsonCursor:
 class ArrowCursor:
     def __init__(self, values: pa.Array, depth: int, walk: Walk, report: Report) -> None:
         values = plain(values)
-        while depth < len(walk.path) and _has_fields(values.type):
+        while depth < len(walk.path) and _has_fields(values.type, walk, depth):
             child = _field(values, walk, depth)
             if child is None:
                 values = pa.nulls(len(values))
@@ -116,8 +116,7 @@ class ArrowCursor:
         if is_text(values) and not (column.separator and innermost and self._has_arrived):
             return self._as_json(_NOT_A_LIST).items(innermost)
         if pa.types.is_map(values.type) and column.entries:
-            pair = pa.struct([values.type.key_field, values.type.item_field])
-            offsets, pairs = list_parts(values.cast(pa.large_list(pair)))
+            offsets, pairs = map_parts(values)
             items = pairs.flatten()[column.entries == "values"]
         elif is_list(values.type):
             offsets, items = list_parts(values)
@@ -145,7 +144,14 @@ class ArrowCursor:
         return JsonCursor(values, self._depth, self._walk, self.report)
 
 
-def _has_fields(kind: pa.DataType) -> bool:
+def _has_fields(kind: pa.DataType, walk: Walk, depth: int) -> bool:
+    """With `entries`, the path goes on in each struct of a map, and names none of its keys."""
+    if pa.types.is_map(kind) and walk.column.entries:
+        item = kind.item_type
+        while is_list(item):
+            item = item.value_type
+        if pa.types.is_struct(item) and fold(walk.path[depth]) in map(fold, item.names):
+            return False
     return bool(pa.types.is_struct(kind) or pa.types.is_map(kind))
 
 

@@ -1,5 +1,7 @@
 """A source value to a declared type and shape."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +20,8 @@ from shardmill.records.jit import Flags, Ints
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.source import Source
 
+KEEP_NULLS: Any = "keep"
+"""A value of `nulls` for SQL alone, since a record cannot hold one."""
 _HAS_NULL = "has a null in a list: set `nulls` to drop or fill"
 
 
@@ -44,7 +48,7 @@ def conform_values(cursor: ArrowCursor | JsonCursor, column: Column, source: Sou
             present = np.ones_like(present)
         if values.null_count and column.nulls == "drop":
             offsets, values = offsets_of(is_present(values))[offsets], values.drop_null()
-        elif values.null_count:
+        elif values.null_count and column.nulls != KEEP_NULLS:
             report.within(offsets)(~is_present(values), _HAS_NULL)
         values = _sized(offsets, values, present, column, dimension, report)
     return values

@@ -1,47 +1,44 @@
 """The SQL of `where` and `expr`: which columns it uses, and its value for each row."""
 
-import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
 
 import pyarrow as pa
 
 from shardmill.errors import PipelineError
-from shardmill.ingest.conform.engine import connection, literal, select
+from shardmill.ingest.conform import duckdb_sql
+from shardmill.ingest.conform.ambiguity import (
+    check_same,
+    check_unambiguous,
+    differs_for_some_values,
+)
+from shardmill.ingest.conform.engine import select
+from shardmill.ingest.conform.spark_sql.values import Unsupported
 from shardmill.records.arrays import as_flags, is_present
 from shardmill.records.jit import Flags
 from shardmill.schema.feature import Column
+from shardmill.schema.pipeline import Dialect, Pipeline
 
-_CONSTANTS = {"current_date", "current_timestamp", "current_time", "localtimestamp", "localtime"}
+
+def check_sql(pipeline: Pipeline) -> None:
+    """Raise the errors that do not depend on the columns' types."""
+    for place, expression in pipeline.expressions.items():
+        columns_used(expression, place, pipeline.sql)
 
 
 @lru_cache(maxsize=4096)
-def columns_used(expression: str, place: str) -> tuple[str, ...]:
+def columns_used(expression: str, place: str, dialect: Dialect | None) -> tuple[str, ...]:
     """The dotted names in an expression. `place` is its key in the pipeline, for errors."""
-    query = f"SELECT json_serialize_sql({literal(f'SELECT {expression}')})"
-    tree = json.loads(connection().sql(query).fetchall()[0][0])
-    if tree.get("error_type") == "parser":
-        raise PipelineError(f"{place}: {tree['error_message']}. SQL here is DuckDB's.")
-    statements = tree.get("statements", [])
-    query_node = statements[0]["node"] if len(statements) == 1 else {}
-    items = query_node.get("select_list", [])
-    if len(items) != 1 or items[0].get("alias") or query_node["from_table"]["type"] != "EMPTY":
-        raise PipelineError(f"{place}: give one SQL expression, not a list or a query")
-    return tuple(dict.fromkeys(_references(items[0], frozenset(_CONSTANTS))))
+    if dialect == "spark":
+        from shardmill.ingest.conform.spark_sql.parsing import parse, references
 
-
-def _references(node: Any, local: frozenset[str]) -> Iterator[str]:
-    if isinstance(node, list):
-        for child in node:
-            yield from _references(child, local)
-    elif isinstance(node, dict):
-        if node.get("class") == "COLUMN_REF" and node["column_names"][0].lower() not in local:
-            yield ".".join(node["column_names"])
-        # DuckDB parses the JSON operator `a -> 'b'` as a lambda too; its right side is a constant.
-        if node.get("class") == "LAMBDA" and node["expr"]["class"] != "CONSTANT":
-            local |= {name.lower() for name in _references(node["lhs"], frozenset())}
-        yield from _references(list(node.values()), local)
+        with _translating(place):
+            return tuple(dict.fromkeys(references(parse(expression))))
+    tree = duckdb_sql.parse(expression, place)
+    if dialect is None:
+        check_unambiguous(expression, place, None)
+    return tuple(dict.fromkeys(duckdb_sql.references(tree)))
 
 
 def as_sql_type(values: pa.Array, column: Column) -> pa.Array:
@@ -62,25 +59,65 @@ def as_verdicts(values: pa.Array, place: str) -> Flags:
 
 
 def evaluate(
-    expressions: Mapping[str, str], columns: Mapping[str, pa.Array], count: int, timezone: str
+    expressions: Mapping[str, str],
+    columns: Mapping[str, pa.Array],
+    count: int,
+    timezone: str,
+    dialect: Dialect | None,
 ) -> list[tuple[pa.Array, Flags]]:
     """Each expression's values, and the rows in which it failed. The keys are their places."""
     import duckdb
 
     # The dotted names are also offered whole, for SQL that quotes them.
     rows = pa.table({"__row": pa.nulls(count, pa.int8()), **columns, **_nested(columns)})
-    wrapped = [f"TRY(struct_pack(value := ({sql}\n)))" for sql in expressions.values()]
+    runnable = [_runnable(sql, place, dialect, rows.schema) for place, sql in expressions.items()]
     try:
-        results = select(wrapped, rows, timezone)
+        results = select(
+            [f"TRY(struct_pack(value := ({sql}\n)))" for sql in runnable], rows, timezone
+        )
     except duckdb.Error as error:
         if len(expressions) > 1:
             for place, sql in expressions.items():
-                evaluate({place: sql}, columns, count, timezone)
+                evaluate({place: sql}, columns, count, timezone, dialect)
         problem = str(error).partition("\n")[0]
         if "volatile" in problem:
             problem = "functions such as random() would make a rerun give other rows"
         raise PipelineError(f"{', '.join(expressions)}: {problem}") from None
-    return [(result.flatten()[0], ~is_present(result)) for result in results]
+    outcomes = [(result.flatten()[0], ~is_present(result)) for result in results]
+    for (place, sql), (values, failed) in zip(expressions.items(), outcomes, strict=True):
+        if dialect is None and differs_for_some_values(sql, place):
+            try:
+                [(others, also_failed)] = evaluate({place: sql}, columns, count, timezone, "spark")
+            except PipelineError:
+                continue  # It has no second reading that we know of.
+            both = ~(failed | also_failed)
+            check_same(sql, place, others.filter(both), values.filter(both))
+    return outcomes
+
+
+@lru_cache(maxsize=4096)
+def _runnable(expression: str, place: str, dialect: Dialect | None, columns: pa.Schema) -> str:
+    if dialect == "spark":
+        from shardmill.ingest.conform.spark_sql.translate import translate
+
+        with _translating(place):
+            return translate(expression, columns)
+    if dialect is None:
+        check_unambiguous(expression, place, columns)
+    return expression
+
+
+@contextmanager
+def _translating(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as what:
+        raise PipelineError(
+            f"{place}: `sql: spark` does not cover {what}. docs/sql.md lists what it does; "
+            "a `transform` runs on Spark itself, and takes the rest."
+        ) from None
+    except RecursionError:
+        raise PipelineError(f"{place}: the expression is nested too deeply: split it up") from None
 
 
 def _nested(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:

@@ -1,5 +1,6 @@
 """Anything that tells a time, to epoch milliseconds."""
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -20,7 +21,10 @@ _RECENT_S = (1e9, 2.2e9)  # The years 2001 to 2039.
 _UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 # DuckDB alone would also take "01-02-03", "infinity", and zone names that have several meanings.
-_ISO = r"\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)?)?"
+_OFFSET = r"[+-]([01]\d|2[0-3])(:?[0-5]\d)?"
+_ISO = rf"\d{{4}}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?(Z| UTC|{_OFFSET})?)?)?"
+_WRONG_OFFSET = r"[+-](2[4-9]|[3-9]\d|\d\d:?[6-9]\d)[\d:]*"
+_ZONE_NAME = r"(^|[^A-Za-z])(UTC|GMT|Z|[A-Za-z]{3,}/[A-Za-z_]+(/[A-Za-z_]+)?)($|[^A-Za-z])"
 _RESPELLINGS = [
     (r"^(\d{4})\.?(\d\d)\.?(\d\d)($|[T ])", r"\1-\2-\3\4"),
     (r"^([^T ]+)[T ]+(\d\d)(\d\d)(\d\d)", r"\1T\2:\3:\4"),
@@ -49,6 +53,8 @@ def to_epoch_ms(values: pa.Array, format_: str | None, source: Source, report: R
         if format_
         else "is not an ISO 8601 time: set `format` to a strptime pattern, epoch_s or epoch_ms"
     )
+    if "%Z" in (format_ or ""):
+        reason += ", with a zone that is UTC, GMT or a name such as Asia/Kolkata"
     report(given & ~valid, reason, values)
     return number_array(milliseconds, valid)
 
@@ -88,7 +94,10 @@ def _from_text(texts: pa.Array, format_: str | None, timezone: str) -> pa.Array:
         import duckdb
 
         try:
-            return _instants(f"try_strptime(v, {literal(format_)})::TIMESTAMPTZ", texts, timezone)
+            parsed = f"try_strptime(v, {literal(format_)})::TIMESTAMPTZ"
+            return _instants(
+                f"CASE WHEN {_has_sound_zone(format_)} THEN {parsed} END", texts, timezone
+            )
         except duckdb.Error as error:
             problem = str(error).partition("\n")[0]
             raise PipelineError(
@@ -105,6 +114,19 @@ def _from_text(texts: pa.Array, format_: str | None, timezone: str) -> pa.Array:
     for pattern, replacement in _RESPELLINGS:
         others = pc.replace_substring_regex(others, pattern, replacement)
     return pc.replace_with_mask(times, unread, _instants(strict, others, timezone))
+
+
+def _has_sound_zone(format_: str) -> str:
+    """DuckDB takes any offset, and guesses what a short name such as IST means."""
+    codes = {match[1]: match.end() for match in re.finditer("%(.)", format_)}
+    tests = ["true"]
+    if "Z" in codes:
+        tests.append(f"regexp_matches(v, '{_ZONE_NAME}')")
+    if "z" in codes:
+        after = format_[codes["z"] :].replace("%-", "%")
+        rest = f"[^+-]*([+-][^+-]*){{{len(re.findall('[+-]', after))}}}" if after else ""
+        tests.append(f"NOT regexp_matches(v, '{_WRONG_OFFSET}{rest}$')")
+    return " AND ".join(tests)
 
 
 def _if_all_regular(texts: pa.Array) -> pa.Array | None:

@@ -48,7 +48,7 @@ class Proposal:
         lines += [f"name: {_yaml(self.name)}", *(f"# {note}" for note in self.notes)]
         lines += ["source:"] * bool(self.source)
         lines += [f"  {key}: {_yaml(value)}" for key, value in self.source.items()]
-        lines.append("features:")
+        lines += ["sql: spark  # the dialect of `where` and `expr`", "features:"]
         for name, guess in self.features.items():
             keys = guess.keys if len(guess.keys) > 1 else guess.keys["type"]
             notes = "; ".join(filter(None, [guess.doubt, *guess.notes]))

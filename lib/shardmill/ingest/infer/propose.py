@@ -18,12 +18,12 @@ from shardmill.ingest.infer.proposal import Proposal
 from shardmill.ingest.sources.batch import Batch, Request, fold
 from shardmill.ingest.sources.faults import Report
 from shardmill.ingest.sources.json_values import Json, pick_members
-from shardmill.ingest.sources.listing import InputFile, list_inputs
+from shardmill.ingest.sources.listing import InputFile, format_by_name, list_inputs
 from shardmill.ingest.sources.patterns import extract
 from shardmill.ingest.sources.pieces import Piece, plan_tasks
-from shardmill.ingest.sources.reader import read_piece, readable
+from shardmill.ingest.sources.reader import cutting_test, read_piece, readable
 from shardmill.records.arrays import Strings, single_chunk
-from shardmill.schema.feature import Column
+from shardmill.schema.feature import Column, batch_rows
 from shardmill.schema.source import Source
 
 _PIECES, _SAMPLE_BYTES = 32, 96 << 20
@@ -49,7 +49,9 @@ def propose(paths: Sequence[str], **keys: Any) -> Proposal:
 def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> None:
     if len(formats := {file.format for file in files}) > 1:
         raise InputError(f"the logs mix {' and '.join(sorted(formats))}: give one kind of file")
-    pieces = [piece for task in plan_tasks(files, source) for piece in task]
+    if not all(format_by_name(Place("file", path), source) for path in source.path):
+        proposal.source["format"] = files[0].format  # A RequestEncoder may not see the files.
+    pieces = [piece for task in plan_tasks(files, cutting_test(source, [])) for piece in task]
     pieces = [pieces[i] for i in np.unique(np.linspace(0, len(pieces) - 1, _PIECES).astype(int))]
     headers = [_header_of(piece.file, source) for piece in pieces]
     proposal.source |= {key: value for _, keys in headers for key, value in keys.items()}
@@ -101,7 +103,7 @@ def _header_of(file: InputFile, source: Source) -> tuple[list[str], dict[str, An
     elif source.pattern:
         names = [field.name for field in extract(pa.array([""]), source.pattern).type]
     elif file.format == "parquet":
-        with readable(file, source), file.place.open() as stream:
+        with readable(file, source), file.open() as stream:
             names = pq.read_schema(stream).names
     return [*names, *(name for name in file.partitions if name not in names)], keys
 
@@ -109,7 +111,8 @@ def _header_of(file: InputFile, source: Source) -> tuple[list[str], dict[str, An
 def _sample(piece: Piece, source: Source, names: list[str], pieces: int) -> Iterator[Batch]:
     requests = [Request(name, Column(type="string", optional=True), "") for name in names]
     budget = _SAMPLE_BYTES // pieces
-    with closing(read_piece(piece, source, requests, budget // 4)) as batches:
+    most_rows = batch_rows(request.column for request in requests)
+    with closing(read_piece(piece, source, requests, most_rows, budget // 4)) as batches:
         for batch in batches:
             yield batch
             budget -= sum(getattr(values, "nbytes", 0) for values in batch.columns.values())

@@ -1,5 +1,6 @@
 """What every reader yields, and what it is asked for."""
 
+import datetime as dt
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,8 +11,12 @@ import pyarrow as pa
 from shardmill.errors import InputError, suggest
 from shardmill.ingest.sources.faults import Faults
 from shardmill.ingest.sources.json_values import Json
+from shardmill.ingest.sources.listing import InputFile
 from shardmill.records.jit import Ints
 from shardmill.schema.feature import Column
+
+type Filed = tuple[dt.date, dt.date] | None
+"""The first and last date that some rows may be filed under."""
 
 
 class Request(NamedTuple):
@@ -58,6 +63,10 @@ class Batch:
     """About how many of the file's bytes that took."""
     unpacked: int = 0
     """About how many bytes those are once decompressed."""
+    ahead: int = 0
+    """How many had been decompressed by then."""
+    file: InputFile | None = None
+    filed: Filed = None
     typed: frozenset[str] = frozenset()
     """The columns whose type the source declares."""
     other_names: Callable[[], Iterable[str]] = field(default=tuple)

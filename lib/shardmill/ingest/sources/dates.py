@@ -16,10 +16,9 @@ _TEXTS = {"Y": r"\d{4}", "j": r"\d{3}", **dict.fromkeys("ymd", r"\d\d?")}
 _HOLE = "\ue000"  # A character of private use, which no pattern gives a meaning to.
 
 
-def first_date(source: Source, lister: Lister) -> dt.date | None:
-    """The earliest date that some path fits."""
-    dates = (date for path in source.path for date in _dates(with_environment(path), lister))
-    return min(dates, default=None)
+def filed_dates(source: Source, lister: Lister) -> set[dt.date]:
+    """The dates that some path fits."""
+    return {date for path in source.path for date in _dates(with_environment(path), lister)}
 
 
 def _dates(template: str, lister: Lister) -> list[dt.date]:

@@ -8,30 +8,36 @@ import pyarrow.compute as pc
 
 from shardmill.ingest.sources.batch import Batch
 from shardmill.ingest.sources.faults import Faults, Report
-from shardmill.ingest.sources.header import Header, are_names, refuse_other_order
+from shardmill.ingest.sources.header import Header, is_later_header
 from shardmill.ingest.sources.lines import MAX_LINE_BYTES, LineReader, Lines
-from shardmill.records.arrays import Spans, any_in, empty
+from shardmill.records.arrays import Spans, Strings, any_in, empty
 from shardmill.records.jit import Bytes, Flags, Ints, OutFlags, OutGrid, helper, kernel
 from shardmill.records.machine import byte_at
 
-_QUOTE, _SPACE = b'" '
+_QUOTE, _SPACE, _UNDERSCORE = b'" _'
+_HASHES, _LONGEST_NAME = 1 << 16, 256
 _WHOLE, _BLANK, _TOO_FEW, _TOO_MANY, _STRAY_QUOTE, _UNFINISHED = range(6)
 
 
 def read_delimited(
-    reader: LineReader, header: Header, bound: dict[str, int], skipped: int, multiline: bool
+    reader: LineReader,
+    header: Header,
+    bound: dict[str, int],
+    skipped: int,
+    multiline: bool,
+    is_typed: bool,
 ) -> Iterator[Batch]:
     """The `bound` columns of the records that follow the first `skipped` lines."""
     places = sorted(set(bound.values()))
     targets = np.full(len(header.names), -1)
     targets[places] = range(len(places))
     named = max((place for place, name in enumerate(header.names) if name), default=0) + 1
-    separator = ord(header.separator)
+    separator, names = ord(header.separator), _name_marks(header)
     for block in reader:
         lines = block.take(slice(max(skipped - block.numbers[0] + 1, 0), None))
-        shape = (len(places), lines.spans.size)
+        shape = (len(places), min(lines.spans.size, reader.most_lines))
         starts, ends = (empty(shape[0] * shape[1]).reshape(shape) for _ in range(2))
-        records, escaped = empty(2 * shape[1]).reshape(2, -1), np.zeros(len(places), bool)
+        records, escaped = empty(3 * shape[1]).reshape(3, -1), np.zeros(len(places), bool)
         count, used = _split(
             *lines.spans,
             separator,
@@ -40,6 +46,7 @@ def read_delimited(
             multiline,
             lines.is_last,
             targets[:named],
+            names,
             starts,
             ends,
             escaped,
@@ -49,7 +56,10 @@ def read_delimited(
             reader.put_back(lines.spans.size - used)
         whole = _whole_records(lines, np.append(records[0, :count], used))
         verdicts = records[1, :count]
-        rows = np.flatnonzero((verdicts != _BLANK) & ~_repeats(whole.spans, header.text))
+        for row in np.flatnonzero(records[2, :count]).tolist():
+            if is_later_header(header, places, whole.spans.bytes_at(row), is_typed):
+                verdicts[row] = _BLANK
+        rows = np.flatnonzero(verdicts != _BLANK)
         selection = slice(count) if len(rows) == count else rows
         whole, verdicts = whole.take(selection), verdicts[selection]
 
@@ -61,15 +71,11 @@ def read_delimited(
         starts, ends = starts[:, selection], ends[:, selection]
         lost = np.flatnonzero(report.faults.rejected)
         starts[:, lost] = ends[:, lost] = 0
-        columns = {
-            name: _texts(Spans(lines.spans.data, starts[target], ends[target]), escaped[target])
-            for name, place in bound.items()
-            for target in [targets[place]]
+        texts = {
+            place: _texts(Spans(lines.spans.data, starts[target], ends[target]), escaped[target])
+            for target, place in enumerate(places if len(rows) else ())
         }
-        for texts in list(columns.values())[:1]:
-            suspects = np.flatnonzero(report.faults.rejected | are_names(header, texts))
-            if len(suspects):
-                refuse_other_order(header, places, whole.raw(suspects))
+        columns = {name: texts[place] for name, place in bound.items() if texts}
         yield Batch(whole.numbers, columns, whole.raw, report.faults)
 
 
@@ -85,12 +91,12 @@ def _whole_records(lines: Lines, firsts: Ints) -> Lines:
     )
 
 
-def _repeats(records: Spans, header: bytes) -> Flags:
-    same = (records.ends - records.starts == len(header)) & bool(header)
-    if same.any():
-        texts = records.take(same).gather().to_arrow()
-        same[same] = pc.equal(texts, header).to_numpy(zero_copy_only=False)
-    return np.asarray(same)
+def _name_marks(header: Header) -> Flags:
+    """Set at the first byte, and at the hash, of each way to write one of the header's names."""
+    spellings = (form(name) for name in header.words for form in (str.lower, str.upper, str.title))
+    marks = np.zeros(256 + _HASHES, bool)
+    _mark(*Strings.of(pa.array([*header.words, *spellings], pa.large_string())), marks)
+    return marks
 
 
 def _texts(fields: Spans, escaped: bool) -> pa.Array:
@@ -100,6 +106,24 @@ def _texts(fields: Spans, escaped: bool) -> pa.Array:
     if not escaped:
         return texts
     return pc.if_else(pa.array(fields.ends < 0), pc.replace_substring(texts, '""', '"'), texts)
+
+
+@helper
+def _name_hash(data: Bytes, at: int, end: int) -> int:
+    """The same for any letter case and spacing."""
+    state = 0
+    for place in range(at, min(end, at + _LONGEST_NAME)):
+        byte = byte_at(data, place)
+        if byte > _SPACE and byte != _UNDERSCORE:
+            state = state * 263 + (byte | _SPACE)
+    return 256 + ((state ^ state >> 16) & (_HASHES - 1))
+
+
+@kernel
+def _mark(data: Bytes, offsets: Ints, marks: OutFlags) -> None:
+    for name in range(len(offsets) - 1):
+        marks[byte_at(data, offsets[name])] = True
+        marks[_name_hash(data, offsets[name], offsets[name + 1])] = True
 
 
 @helper
@@ -126,19 +150,23 @@ def _split(
     multiline: bool,
     is_last: bool,
     targets: Ints,
+    names: Flags,
     starts: OutGrid,
     ends: OutGrid,
     escaped: OutFlags,
     records: OutGrid,
 ) -> tuple[int, int]:
-    """Find each record's first line, verdict and fields. Returns the records and lines used."""
+    """Find each record's first line, verdict and fields, and whether it may be a header.
+
+    Returns the records and lines used.
+    """
     count = first = 0
-    while first < len(line_starts):
-        line, at, fields, verdict = first, line_starts[first], 0, _BLANK
+    while first < len(line_starts) and count < records.shape[1]:
+        line, at, fields, verdict, filled, named = first, line_starts[first], 0, _BLANK, 0, 0
         while at <= line_ends[line]:
             while padded and at < line_ends[line] and byte_at(data, at) == _SPACE:
                 at += 1
-            start, doubled = at, False
+            start, doubled, field_line = at, False, line
             if quoting and at < line_ends[line] and byte_at(data, at) == _QUOTE:
                 limit = min(line_ends[-1 if multiline else line], at + MAX_LINE_BYTES)
                 start, (end, doubled) = at + 1, _closing_quote(data, at + 1, limit)
@@ -148,7 +176,7 @@ def _split(
                 while at < line_ends[line] and byte_at(data, at) == _SPACE != separator:
                     at += 1
                 if end == limit or (at < line_ends[line] and byte_at(data, at) != separator):
-                    has_room = len(data) - start <= MAX_LINE_BYTES
+                    has_room = line_ends[-1] - start < MAX_LINE_BYTES
                     may_go_on = multiline and not is_last and end == line_ends[-1] and has_room
                     verdict = _UNFINISHED if may_go_on else _STRAY_QUOTE
                     break
@@ -160,16 +188,22 @@ def _split(
                 starts[targets[fields], count] = start
                 ends[targets[fields], count] = -end if doubled else end
                 escaped[targets[fields]] |= doubled
-            while verdict != _TOO_MANY and start < end and byte_at(data, start) <= _SPACE:
+            while start < end and byte_at(data, start) <= _SPACE:
                 start += 1
             if start < end:
-                verdict = _WHOLE if fields < len(targets) else _TOO_MANY
+                verdict, filled = _WHOLE if fields < len(targets) else _TOO_MANY, filled + 1
+                if names[byte_at(data, start)] and end - start <= _LONGEST_NAME:
+                    named += names[_name_hash(data, start, end)]
+            if fields >= len(targets) and line > field_line:
+                verdict = _TOO_MANY  # Going on could take each line to the end of the file.
+                break
             at, fields = at + 1, fields + 1
         if verdict == _UNFINISHED:
             break
         if verdict == _WHOLE and fields < len(targets):
             verdict = _TOO_FEW
         records[0, count], records[1, count] = first, verdict
+        records[2, count] = named > 1 or (named == 1 and filled <= 2)
         # The later lines of a record that makes no sense get their own chance.
         count, first = count + 1, (line if verdict <= _BLANK else first) + 1
     return count, first

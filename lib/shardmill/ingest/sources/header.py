@@ -6,20 +6,16 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from shardmill.errors import InputError
 from shardmill.ingest.sources.batch import fold
 from shardmill.ingest.sources.lines import NOT_UTF8, Lines, NotText
-from shardmill.records.arrays import as_flags
-from shardmill.records.jit import Flags
 from shardmill.schema.source import Source
 
 SEARCHED_LINES = 50
 SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
 _SEP_LINE = re.compile(r"sep=.")  # Excel's way to name the separator.
 _LONGEST_SEARCHED = 1 << 20
+_VALUE = re.compile(r"[-+.]*(\d.*)?|true|false|yes|no|on|off|[tfyn]|n/?a|nan|null|none|inf")
 
 
 class Header(NamedTuple):
@@ -32,6 +28,11 @@ class Header(NamedTuple):
     """The header's own line, which files that were joined repeat."""
     lines: int
     """How many lines come before the data."""
+
+    @property
+    def words(self) -> list[str]:
+        """The names that tell a header from data, which a number does not."""
+        return [name for name in self.names if not re.fullmatch(r"[-+.\d]*", name)]
 
 
 def find_header(
@@ -87,26 +88,30 @@ def find_header(
     return Header(list(source.columns) or names, separator, quoting, padded, own_line, line + 1)
 
 
-def are_names(header: Header, texts: pa.Array) -> Flags:
-    names = pa.array([name for name in header.names if name], texts.type)
-    return as_flags(pc.is_in(pc.ascii_lower(texts), pc.ascii_lower(names)))
+def is_later_header(header: Header, places: list[int], line: bytes, is_typed: bool) -> bool:
+    """Whether a line heads a table that was joined on. Raises if that table's rows would misbind.
 
-
-def refuse_other_order(header: Header, places: list[int], lines: pa.Array) -> None:
-    """Rows under a second header, as in files that were joined, would fill the wrong columns."""
-    wanted = {fold(header.names[place]): place for place in places}
-    for name in list(wanted)[:2]:
-        word = re.findall("[a-z0-9]*", name)[0]
-        lines = lines.filter(pc.match_substring(lines, word, ignore_case=True))
-    for line in lines.to_pylist():
-        text = line.decode(errors="replace")
-        cells = [fold(cell) for cell in cells_of(text, header.separator)]
-        is_header = len({*cells} & {*map(fold, header.names)} - {""}) > 1 and {*wanted} <= {*cells}
-        if is_header and any(cells.index(name) != place for name, place in wanted.items()):
-            raise NotText(
-                f"has a second header, with the columns elsewhere ({text[:200]!r}): "
-                "save each table as a file of its own"
-            )
+    `is_typed` says that some column in use is not text, so a row of words alone is no data.
+    """
+    text = line.decode(errors="replace")
+    cells = [fold(cell) for cell in cells_of(text, header.separator)]
+    filled, wanted = list(filter(None, cells)), {fold(header.names[at]): at for at in places}
+    known = {*filled} & {*map(fold, header.words)}
+    are_words = not any(_VALUE.fullmatch(cell) for cell in {*filled} - {*map(fold, header.names)})
+    is_sure = len(known) > 1 or is_typed or line == header.text
+    are_words &= len({*filled}) == len(filled) and all(
+        cells[at] for at in places if at < len(cells)
+    )
+    is_alike = known and is_sure and are_words and 2 * len(known) >= len(filled)
+    if all(cells[at : at + 1] == [name] for name, at in wanted.items()):
+        return bool(is_alike)
+    if is_alike or (len(known) > 1 and wanted.keys() <= known):
+        lacking = next((header.names[at] for name, at in wanted.items() if name not in cells), "")
+        fault = f"which lacks the column '{lacking}'" if lacking else "with the columns elsewhere"
+        raise NotText(
+            f"has a second header, {fault} ({text[:200]!r}): save each table as a file of its own"
+        )
+    return False
 
 
 def first_texts(head: Lines) -> list[str]:

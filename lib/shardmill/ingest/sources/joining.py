@@ -13,12 +13,12 @@ from shardmill.records.arrays import offsets_of
 from shardmill.records.jit import Ints
 
 
-def bundled[T](items: Iterable[T], size_of: Callable[[T], int], enough: int) -> Iterator[list[T]]:
-    """Neighbours in lists, each of which ends as soon as its sizes add up to `enough`."""
-    waiting, size = [], 0
+def bundled[T](items: Iterable[T], share_of: Callable[[T], float]) -> Iterator[list[T]]:
+    """Neighbours in lists, each of which ends as soon as its shares add up to one."""
+    waiting, size = [], 0.0
     for item in items:
         waiting.append(item)
-        if (size := size + size_of(item)) >= enough:
+        if (size := size + share_of(item)) >= 1:
             yield waiting
             waiting, size = [], 0
     if waiting:
@@ -29,7 +29,7 @@ def form_of(batch: Batch) -> object:
     """Batches of equal form can be joined."""
     form = {n: "JSON" if isinstance(c, Json) else str(c.type) for n, c in batch.columns.items()}
     # Two dictionaries together may outgrow the type of their indices.
-    return object() if any("dictionary<" in kind for kind in form.values()) else form
+    return object() if any("dictionary<" in kind for kind in form.values()) else (form, batch.filed)
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
@@ -45,6 +45,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
         _columns(batches),
         raw,
         Faults.joined([batch.faults for batch in batches]),
+        filed=batches[0].filed,
         typed=batches[0].typed,
         other_names=lambda: chain(batches[0].other_names(), batches[-1].other_names()),
     )

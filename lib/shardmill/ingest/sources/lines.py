@@ -81,13 +81,18 @@ class Lines:
 class LineReader:
     """Reads at most `size` bytes of a stream, which starts at the start of a line."""
 
-    def __init__(self, stream: BinaryIO, block_bytes: int, size: int = 1 << 62) -> None:
+    def __init__(
+        self, stream: BinaryIO, block_bytes: int, most_lines: int, size: int = 1 << 62
+    ) -> None:
         self._stream, self._block_bytes, self._left = stream, block_bytes, size
         self._rest: Bytes = np.empty(0, np.uint8)
         self._newline: int | None = None
+        self._put_back = 0
+        self.most_lines = most_lines
+        """How many lines come at once, unless all of them were put back."""
         self.count = 0
         """How many lines have been handed out."""
-        self.consumed = 0
+        self.consumed = self.fetched = 0
 
     def __iter__(self) -> Iterator[Lines]:
         while self._left or len(self._rest):
@@ -100,20 +105,29 @@ class LineReader:
                 ends = np.append(ends, len(data))
             else:
                 self._rest = data[ends[-1] + 1 :] if len(ends) else data
-            if len(ends):
-                spans = Spans(data, np.append(0, ends[:-1] + 1), ends)
-                self.count += len(ends)
-                self.consumed += int(ends[-1]) + 1
-                self._block = spans
-                is_last = not self._left and not len(self._rest)
-                yield Lines.of(spans, self.count - len(ends), is_last=is_last)
+            yield from self._hand_out(data, ends)
 
     def put_back(self, count: int) -> None:
-        """Have the last `count` lines of the latest block start the next one."""
-        data, starts, ends = self._block
-        self._rest = np.concatenate([data[starts[-count] : ends[-1] + 1], self._rest])
+        """Have the last `count` of the latest lines come again, with more after them."""
+        self._put_back = count
         self.count -= count
-        self.consumed -= int(ends[-1] + 1 - starts[-count])
+        self.consumed -= int(self._latest.ends[-1] + 1 - self._latest.starts[-count])
+
+    def _hand_out(self, data: Bytes, ends: Ints) -> Iterator[Lines]:
+        first, size = 0, self.most_lines
+        while first < len(ends):
+            own, start = ends[first : first + size], ends[first - 1] + 1 if first else 0
+            self._latest, self._put_back = Spans(data, np.append(start, own[:-1] + 1), own), 0
+            self.count += len(own)
+            self.consumed += int(own[-1] + 1 - start)
+            is_at_end = first + size >= len(ends)
+            is_last = is_at_end and not self._left and not len(self._rest)
+            yield Lines.of(self._latest, self.count - len(own), is_last=is_last)
+            used = len(own) - self._put_back
+            if is_at_end and not used:
+                self._rest = np.concatenate([data[start : own[-1] + 1], self._rest])
+                return
+            first, size = first + used, self.most_lines if used else 2 * size
 
     def _fill(self) -> Bytes:
         """What was left over, and one more block."""
@@ -124,6 +138,7 @@ class LineReader:
         while size < len(data) and self._left:
             got = self._stream.readinto(data[size:].data)  # type: ignore[attr-defined]
             size, self._left = size + got, self._left - got if got else 0
+        self.fetched += size - len(held)
         if self._newline is None:
             self._newline = _newline_of(data[: min(size, 1 << 20)].tobytes())
         return filled_part(data, size)
@@ -146,6 +161,16 @@ def next_line_start(stream: BinaryIO, offset: int, limit: int) -> int:
             return min(position + found + 1, limit)
         position += len(text)
     return limit
+
+
+def last_line_start(stream: BinaryIO, limit: int) -> int:
+    """Where the lines end that are whole before `limit`."""
+    while limit:
+        start = stream.seek(max(limit - (1 << 16), 0))
+        if (found := stream.read(limit - start).rfind(b"\n")) >= 0:
+            return start + found + 1
+        limit = start
+    return 0
 
 
 def _newline_of(head: bytes) -> int:

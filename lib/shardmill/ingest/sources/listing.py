@@ -1,22 +1,22 @@
 """Which files a source names for a day."""
 
-import datetime as dt
 import functools
 import glob
-import math
+import logging
 import os
 import posixpath
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
-from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, NamedTuple, cast
 from urllib.parse import unquote
 
 from shardmill.dataset.storage import Place, as_os_errors
 from shardmill.dataset.store import FOLDERS, Day
-from shardmill.errors import InputError
+from shardmill.errors import InputError, PipelineError
 from shardmill.records.compression import BY_EXTENSION
 from shardmill.schema.source import Source, with_date, with_environment
 
@@ -26,6 +26,9 @@ _FORMATS = {
 }
 _TABLE_FOLDERS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime")
+_UNFINISHED = re.compile(
+    r"\.(_copying_|te?mp|inprogress|part|partial|filepart|crdownload)(/|$)", re.IGNORECASE
+)
 
 type Entries = dict[Place, dict[str, Any]]
 """Files, each with what fsspec says of it."""
@@ -33,6 +36,10 @@ type Entries = dict[Place, dict[str, Any]]
 
 class NoInput(InputError):
     """The day's input is not there, or not yet."""
+
+
+class NoMarker(NoInput):
+    """The files are there, but their writer has not said that they are complete."""
 
 
 class InputFile(NamedTuple):
@@ -45,6 +52,17 @@ class InputFile(NamedTuple):
     compression: str
     filed: Day = None
     """The date in its path, if the path has one."""
+    is_transcoded: bool = False
+    """Whether the store decompresses it when it is read, so that `size` is not what comes."""
+
+    def open(self) -> BinaryIO:
+        if not self.is_transcoded:
+            return self.place.open()
+        # The store ignores ranges for such an object, so it is fetched whole.
+        copy = tempfile.NamedTemporaryFile()  # noqa: SIM115 - the caller closes it.
+        with as_os_errors():
+            self.place.fs.get_file(str(self.place), copy.name)
+        return cast(BinaryIO, copy)
 
     @property
     def partitions(self) -> dict[str, str | None]:
@@ -76,7 +94,7 @@ class Lister:
         else:
             is_pattern = glob.has_magic(pattern.path)
             matches = list(fs.glob(str(pattern), detail=True).values()) if is_pattern else []
-        entries = (file for entry in matches for file in _files_in(fs, pattern, entry))
+        entries = (file for entry in matches for file in _files_in(fs, pattern, entry, set()))
         return {pattern.found(entry["name"]): entry for entry in entries}
 
 
@@ -87,28 +105,38 @@ def list_inputs(
     lister = lister or Lister()
     ours = tuple(f"{output.uri}/{folder}/" for folder in FOLDERS) if output else ()
     found: dict[Place, tuple[dict[str, Any], Day]] = {}
-    bases = []
-    for date, template in product(filing_dates(source, day), source.path):
+    bases, absent = [], None
+    for date, template in product(source.filing_dates(day), source.path):
         pattern = Place.of(with_date(with_environment(template), date))
         marker = with_date(source.marker or "", date)
         with listing_errors(pattern):
-            base, files = _match(pattern, lister)
+            base, matched = _match(pattern, lister)
             files = {
                 place: entry
-                for place, entry in files.items()
+                for place, entry in matched.items()
                 if not place.uri.startswith(ours) and place.name != marker
             }
             awaited = marker and _awaited(marker, base, files, lister)
-        if date == day and not files:
-            raise NoInput(
-                f"no input matches {pattern}, or only empty files: check `source.path` and the date"
+        if not files and any(place.uri.startswith(ours) for place in matched):
+            raise PipelineError(
+                f"{pattern} holds only files of the dataset at {output}, which are never its "
+                "input: give `output.path` a folder of its own"
             )
+        if date == day and not files:
+            absent = absent or pattern
         if date == day and awaited:
-            raise NoInput(f"{awaited} is not there yet, and `source.marker` waits for it")
+            raise NoMarker(f"{awaited} is not there yet, and `source.marker` waits for it")
         if not awaited:
             filed = date if with_date(template, date) != template else None
             found |= {place: (entry, filed) for place, entry in files.items()}
         bases.append(f"/{base.path}")
+    # After an outage, all of a day's events may be filed under later dates.
+    dates = {filed for _, filed in found.values() if filed}
+    is_filed_later = day and dates and day not in dates and max(dates) > day and not source.marker
+    if absent and not is_filed_later:
+        raise NoInput(
+            f"no input matches {absent}, or only empty files: check `source.path` and the date"
+        )
     root = posixpath.commonpath(bases)
     inputs = [
         InputFile(
@@ -116,23 +144,15 @@ def list_inputs(
             posixpath.relpath(f"/{place.path}", root),
             entry["size"],
             str(next((entry[key] for key in _VERSION_KEYS if key in entry), "")),
-            *_kind(place, source),
+            *_kind(place, source, _is_transcoded(entry)),
             filed,
+            _is_transcoded(entry),
         )
-        for place, (entry, filed) in sorted(found.items(), key=lambda item: item[0].path)
+        for place in _each_once(found)
+        for entry, filed in [found[place]]
     ]
     _refuse_tables({file.place.parent for file in inputs if file.format == "parquet"}, lister)
     return inputs
-
-
-def filing_dates(source: Source, day: Day) -> list[Day]:
-    """The dates under which the day's events may be filed."""
-    if day is None or not (source.day and source.has_dated_location):
-        return [day]
-    # Folders may be dated in another zone than the events, which moves some to either side.
-    shift = int(source.timezone != "UTC")
-    later = math.ceil(source.lateness / dt.timedelta(days=1))
-    return [day + dt.timedelta(days=n) for n in range(-shift, later + shift + 1)]
 
 
 @contextmanager
@@ -155,27 +175,64 @@ def _match(pattern: Place, lister: Lister) -> tuple[Place, Entries]:
     else:
         fixed = re.split(r"[*?\[]", re.sub(r"\[[*?\[]\]", "_", pattern.path))[0]
         base = Place(pattern.scheme, literal.path[: len(fixed)]).parent
-    return base, {
-        place: entry
+    below = {
+        place: "" if place == literal else place.path[len(base.path) :]
         for place, entry in files.items()
-        if entry["size"] and (place == literal or not _is_hidden(place.path[len(base.path) :]))
+        if entry["size"]
     }
+    visible = [place for place, path in below.items() if not _is_hidden(path)]
+    is_wanted = _UNFINISHED.search(pattern.path[len(base.path) :])
+    unfinished = {p for p in visible if not is_wanted and _UNFINISHED.search(below[p])}
+    if unfinished:
+        _say_unfinished(min(map(str, unfinished)), len(unfinished))
+    return base, {place: files[place] for place in visible if place not in unfinished}
+
+
+@functools.cache
+def _say_unfinished(first: str, count: int) -> None:
+    others = f" and {count - 1:,} more" if count > 1 else ""
+    logging.getLogger("shardmill").warning(
+        "Passing over %s%s: the name says that it is still being written.", first, others
+    )
+
+
+def _each_once(places: Iterable[Place]) -> list[Place]:
+    """In order. Of the names that links give to one file, its own is preferred."""
+    real_folder, chosen = functools.cache(os.path.realpath), {}
+    for place in sorted(places, key=lambda place: place.path):
+        real = place.uri
+        if place.is_local:
+            real = f"{real_folder(place.parent.path)}/{place.name}"
+            real = os.path.realpath(real) if Path(real).is_symlink() else real
+        if real not in chosen or place.path == real:
+            chosen[real] = place
+    return sorted(chosen.values(), key=lambda place: place.path)
+
+
+def _is_transcoded(entry: dict[str, Any]) -> bool:
+    return entry.get("contentEncoding") == "gzip"
 
 
 def _literal(pattern: Place) -> Place:
     return Place(pattern.scheme, re.sub(r"\[([*?\[])\]", r"\1", pattern.path))
 
 
-def _files_in(fs: Any, near: Place, entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _files_in(
+    fs: Any, near: Place, entry: dict[str, Any], above: set[str]
+) -> Iterator[dict[str, Any]]:
+    """`above` has the real paths of the folders on the way, which a link may lead back to."""
     place = near.found(entry["name"])
     if entry.get("islink") and place.exists():
         entry = fs.info(os.path.realpath(place.path)) | {"name": entry["name"]}
     if entry["type"] != "directory":
         yield entry
         return
+    real = os.path.realpath(place.path) if place.is_local else place.path
+    if any(f"{folder}/".startswith(f"{real.rstrip('/')}/") for folder in above):
+        return
     for name, child in place.entries().items():
         if not _is_hidden(name):
-            yield from _files_in(fs, near, child)
+            yield from _files_in(fs, near, child, above | {real})
 
 
 def _is_hidden(relative: str) -> bool:
@@ -197,19 +254,22 @@ def _awaited(marker: str, base: Place, files: Iterable[Place], lister: Lister) -
     return None
 
 
-def _kind(place: Place, source: Source) -> tuple[str, str]:
+def format_by_name(place: Place, source: Source) -> str | None:
     suffixes = PurePosixPath(place.name.lower()).suffixes
-    compression = BY_EXTENSION.get(suffixes[-1] if suffixes else "", "none")
     # TensorFlow's writers put the shard's number after the extension.
     named = (_FORMATS.get(suffix.partition("-")[0]) for suffix in reversed(suffixes))
     by_name = next((name for name in named if name), None)
-    format_ = source.format or ("regex" if source.pattern else by_name)
-    if format_ is None:
+    return source.format or ("regex" if source.pattern else by_name)
+
+
+def _kind(place: Place, source: Source, is_transcoded: bool) -> tuple[str, str]:
+    compression = BY_EXTENSION.get(PurePosixPath(place.name.lower()).suffix, "none")
+    if (format_ := format_by_name(place, source)) is None:
         raise InputError(
             f"the name of {place} does not tell its format: set `source.format` to jsonl, csv, "
             "tsv, parquet, regex or tfrecord, or narrow `source.path` to leave the file out"
         )
-    return format_, compression
+    return format_, "none" if is_transcoded and compression == "gzip" else compression
 
 
 def _refuse_tables(folders: set[Place], lister: Lister) -> None:

@@ -1,10 +1,10 @@
 """How files are cut and packed into tasks. The plan ignores the number of cores."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from shardmill.ingest.sources.listing import InputFile
-from shardmill.schema.source import Source
 
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 16 << 20, 128 << 20
 _TASKS_WANTED = 16
@@ -20,21 +20,27 @@ class Piece(NamedTuple):
     end: int
     number: int
 
+    @property
+    def is_whole(self) -> bool:
+        return self.end - self.start == self.file.size
+
 
 def work_of(file: InputFile) -> int:
     """Roughly how many bytes of text the file amounts to."""
     return file.size * _expansion(file) + _OPENING_COST
 
 
-def plan_tasks(files: list[InputFile], source: Source, number: int = 0) -> list[list[Piece]]:
+def plan_tasks(
+    files: list[InputFile], can_be_cut: Callable[[InputFile], bool], number: int = 0
+) -> list[list[Piece]]:
     """The pieces are numbered from `number`."""
     even = sum(map(work_of, files)) // _TASKS_WANTED
     target = min(max(even, _LEAST_TASK_BYTES), _MOST_TASK_BYTES)
     tasks: list[list[Piece]] = []
     load = target
     for file in files:
-        count = math.ceil(work_of(file) / target - 0.25) if _can_be_cut(file, source) else 1
-        count = max(count, 1)
+        count = math.ceil(work_of(file) / target - 0.25)
+        count = count if count > 1 and can_be_cut(file) else 1
         for part in range(count):
             if load + work_of(file) // count > target:
                 tasks.append([])
@@ -53,13 +59,5 @@ def cut_from(tasks: list[list[Piece]]) -> dict[int, int]:
 
 
 def _expansion(file: InputFile) -> int:
-    return _EXPANSION if file.compression != "none" or file.format == "parquet" else 1
-
-
-def _can_be_cut(file: InputFile, source: Source) -> bool:
-    if file.compression != "none" or file.format == "tfrecord":
-        return False
-    if file.format == "parquet":
-        return True
-    may_quote = file.format == "csv" if source.quoting is None else source.quoting
-    return source.encoding == "utf-8" and not (may_quote and source.multiline)
+    is_packed = file.compression != "none" or file.is_transcoded or file.format == "parquet"
+    return _EXPANSION if is_packed else 1

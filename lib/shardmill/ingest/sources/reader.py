@@ -1,36 +1,85 @@
 """One piece of any file, as batches."""
 
 import io
-from collections.abc import Generator, Iterator
+import json
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import InputError
 from shardmill.ingest.sources.batch import Batch, Request, bind, root_names
 from shardmill.ingest.sources.delimited import read_delimited
 from shardmill.ingest.sources.header import SEARCHED_LINES, Header, find_header
+from shardmill.ingest.sources.json_scan import N
+from shardmill.ingest.sources.json_values import Json
 from shardmill.ingest.sources.jsonl import parse_json_lines
-from shardmill.ingest.sources.lines import LineReader, Lines, NotText, next_line_start
+from shardmill.ingest.sources.lines import (
+    LineReader,
+    Lines,
+    NotText,
+    last_line_start,
+    next_line_start,
+)
 from shardmill.ingest.sources.listing import InputFile
+from shardmill.ingest.sources.parquet import read_parquet
 from shardmill.ingest.sources.patterns import parse_text_lines
 from shardmill.ingest.sources.pieces import Piece
-from shardmill.ingest.sources.tabular import read_parquet
 from shardmill.ingest.sources.tfrecord import read_tfrecord
 from shardmill.records.compression import DAMAGE, decompressed
 from shardmill.schema.source import Source
 
 BLOCK_BYTES = 12 << 20
-_HEAD_BYTES = 64 << 10
+_HEAD_BYTES, _HEAD_LINES = 64 << 10, 1 << 16
 
 
 def read_piece(
-    piece: Piece, source: Source, requests: list[Request], block_bytes: int = BLOCK_BYTES
+    piece: Piece,
+    source: Source,
+    requests: list[Request],
+    most_rows: int,
+    block_bytes: int = BLOCK_BYTES,
 ) -> Generator[Batch]:
-    with readable(piece.file, source):
-        for batch in _read(piece, source, requests, block_bytes):
-            yield with_partitions(batch, piece.file, requests)
+    file = piece.file
+    with readable(file, source), file.open() as stream:
+        size = _checked_size(stream, file, source)
+        stream.seek(0)
+        if file.format == "parquet":
+            batches = _read_parquet(stream, piece, requests, block_bytes, most_rows)
+        elif file.format == "tfrecord":
+            batches = read_tfrecord(decompressed(stream, file.compression), requests, most_rows)
+        else:
+            reader = _line_reader(stream, piece, source, size, block_bytes, most_rows)
+            batches = _read_text(reader, piece, source, requests)
+        for batch in batches:
+            if file.format != "parquet":
+                share = 1 if _is_plain(file, source) else stream.tell() / max(batch.ahead, 1)
+                batch.consumed = batch.unpacked * share * file.size / max(size, 1)
+            yield of_file(batch, file, requests)
+        if _is_plain(file, source):  # A decompressor notices by itself that its file was cut.
+            _checked_size(stream, file, source)
+
+
+def cutting_test(source: Source, requests: list[Request]) -> Callable[[InputFile], bool]:
+    """Tells whether a file can be read in several pieces."""
+
+    def can_be_cut(file: InputFile) -> bool:
+        if file.compression != "none" or file.is_transcoded or file.format == "tfrecord":
+            return False
+        if file.format == "parquet":
+            return True
+        if not source.multiline or file.format not in ("csv", "tsv"):
+            return source.encoding == "utf-8"
+        quoting = file.format == "csv" if source.quoting is None else source.quoting
+        if not quoting and requests:  # Only the header tells whether TSV is quoted.
+            with readable(file, source):
+                header = _header(file, source, requests)
+            quoting = bool(header and header.quoting)
+        return source.encoding == "utf-8" and not quoting
+
+    return can_be_cut
 
 
 @contextmanager
@@ -53,12 +102,37 @@ def readable(file: InputFile, source: Source) -> Iterator[None]:
         ) from None
 
 
-def with_partitions(batch: Batch, file: InputFile, requests: list[Request]) -> Batch:
-    """Add the wanted columns that only the file's folders give."""
+def of_file(batch: Batch, file: InputFile, requests: list[Request]) -> Batch:
+    """Note the batch's file. A `key=value` folder gives that column to the rows that lack it."""
+    batch.file, batch.filed = file, (file.filed, file.filed) if file.filed else None
     for name, value in file.partitions.items():
-        if name in root_names(requests) and not batch.has(name):
-            batch.columns[name] = pa.repeat(pa.scalar(value, pa.large_string()), len(batch))
+        if name in root_names(requests):
+            folder = pa.scalar(value, pa.large_string())
+            if not batch.has(name):
+                batch.columns[name] = pa.repeat(folder, len(batch))
+            elif isinstance(own := batch.columns[name], Json):
+                _fill_json(batch, name, value)
+            elif own.null_count and not pa.types.is_nested(own.type):
+                batch.columns[name] = _filled(own, folder)
     return batch
+
+
+def _fill_json(batch: Batch, name: str, value: str | None) -> None:
+    data, starts, ends = own = batch.columns[name]
+    if (lacks := ~own.is_given | own.starts_with(N)).any():
+        longer = np.append(data, np.frombuffer(json.dumps(value).encode(), np.uint8))
+        # All the JSON columns of one batch lie in one text.
+        jsons = {n: c for n, c in batch.columns.items() if isinstance(c, Json)}
+        batch.columns |= {n: column._replace(data=longer) for n, column in jsons.items()}
+        bounds = np.where(lacks, len(data), starts), np.where(lacks, len(longer), ends)
+        batch.columns[name] = Json(longer, *bounds)
+
+
+def _filled(own: pa.Array, folder: pa.Scalar) -> pa.Array:
+    try:
+        return own.fill_null(folder.cast(own.type))
+    except pa.ArrowException:
+        return own.cast(folder.type).fill_null(folder)
 
 
 def parse_lines(lines: Lines, source: Source, requests: list[Request], file: InputFile) -> Batch:
@@ -79,8 +153,8 @@ def open_text(stream: BinaryIO, file: InputFile, source: Source) -> BinaryIO:
 
 def read_head(file: InputFile, source: Source) -> Lines | None:
     """Enough of a text file's first lines to find its header."""
-    with file.place.open() as stream:
-        reader, head = LineReader(open_text(stream, file, source), _HEAD_BYTES), None
+    with file.open() as stream:
+        reader, head = LineReader(open_text(stream, file, source), _HEAD_BYTES, _HEAD_LINES), None
         for head in reader:
             if head.is_last or len(head.numbers) >= SEARCHED_LINES or reader.consumed > BLOCK_BYTES:
                 break
@@ -88,36 +162,43 @@ def read_head(file: InputFile, source: Source) -> Lines | None:
         return head
 
 
-def _read(
-    piece: Piece, source: Source, requests: list[Request], block_bytes: int
+def _is_plain(file: InputFile, source: Source) -> bool:
+    return file.compression == "none" and (file.format == "tfrecord" or source.encoding == "utf-8")
+
+
+def _checked_size(stream: BinaryIO, file: InputFile, source: Source) -> int:
+    """How many bytes to read. A file that is not as it was listed must not be published."""
+    size = stream.seek(0, io.SEEK_END)
+    if size == file.size or file.is_transcoded:
+        return size
+    # With `source.day`, a log that later events are still being added to is no mistake.
+    is_text = file.format not in ("parquet", "tfrecord") and _is_plain(file, source)
+    if size > file.size and source.day and is_text:
+        return last_line_start(stream, file.size)
+    raise InputError(
+        f"{file.place} was listed with {file.size:,} bytes and now has {size:,}, so nothing was "
+        "published: run the job again once the file is complete, or set `source.marker`"
+    )
+
+
+def _read_parquet(
+    stream: BinaryIO, piece: Piece, requests: list[Request], block_bytes: int, most_rows: int
 ) -> Iterator[Batch]:
-    file = piece.file
-    with file.place.open() as stream:
-        if file.format == "parquet":
-            if file.compression != "none":  # Parquet is read from its end.
-                stream = io.BytesIO(decompressed(stream, file.compression).read())
-                piece = piece._replace(end=1 << 62)
-            yield from read_parquet(stream, piece, requests, block_bytes)
-        elif file.format == "tfrecord":
-            for batch in read_tfrecord(decompressed(stream, file.compression), requests):
-                batch.consumed = stream.tell() if file.compression != "none" else batch.consumed
-                yield batch
-        else:
-            reader = _line_reader(stream, piece, source, block_bytes)
-            for batch in _read_text(reader, piece, source, requests):
-                is_plain = file.compression == "none" and source.encoding == "utf-8"
-                batch.extent, batch.unpacked = reader.count, reader.consumed
-                batch.consumed = reader.consumed if is_plain else stream.tell()
-                yield batch
+    if piece.file.compression != "none":  # Parquet is read from its end.
+        stream = io.BytesIO(decompressed(stream, piece.file.compression).read())
+    return read_parquet(stream, piece, requests, block_bytes, most_rows)
 
 
-def _line_reader(stream: BinaryIO, piece: Piece, source: Source, block_bytes: int) -> LineReader:
-    if piece.end - piece.start == piece.file.size:
-        return LineReader(open_text(stream, piece.file, source), block_bytes)
-    start = next_line_start(stream, piece.start, piece.end)
-    end = next_line_start(stream, piece.end, piece.file.size) if start < piece.end else start
+def _line_reader(
+    stream: BinaryIO, piece: Piece, source: Source, size: int, block_bytes: int, most_rows: int
+) -> LineReader:
+    if not _is_plain(piece.file, source):
+        return LineReader(open_text(stream, piece.file, source), block_bytes, most_rows)
+    limit = size if piece.is_whole else min(piece.end, size)
+    start = next_line_start(stream, piece.start, limit)
+    end = next_line_start(stream, limit, size) if start < limit else start
     stream.seek(start)
-    return LineReader(stream, block_bytes, end - start)
+    return LineReader(stream, block_bytes, most_rows, end - start)
 
 
 def _read_text(
@@ -125,12 +206,17 @@ def _read_text(
 ) -> Iterator[Batch]:
     file = piece.file
     if file.format in ("jsonl", "regex"):
-        yield from (parse_lines(lines, source, requests, file) for lines in reader)
+        batches: Iterator[Batch] = (parse_lines(lines, source, requests, file) for lines in reader)
     elif header := _header(file, source, requests):
         bound = bind(requests, header.names, str(file.place), file.partitions)
-        skipped = 0 if piece.start else header.lines
-        is_whole = piece.end - piece.start == file.size
-        yield from read_delimited(reader, header, bound, skipped, source.multiline and is_whole)
+        skipped, multiline = 0 if piece.start else header.lines, source.multiline and piece.is_whole
+        is_typed = any(r.column and r.column.dtype.kind != "O" for r in requests)
+        batches = read_delimited(reader, header, bound, skipped, multiline, is_typed)
+    else:
+        return
+    for batch in batches:
+        batch.extent, batch.unpacked, batch.ahead = reader.count, reader.consumed, reader.fetched
+        yield batch
 
 
 def _header(file: InputFile, source: Source, requests: list[Request]) -> Header | None:

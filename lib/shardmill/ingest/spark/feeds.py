@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructField, StructType, VariantType
+from pyspark.sql.types import StructType
 
+from shardmill.ingest.file_counts import counted
 from shardmill.ingest.job import Job
 from shardmill.ingest.parcels import Parcel, read_parcels
 from shardmill.ingest.rows import Rows
-from shardmill.ingest.sources.batch import Batch, Request, bind
+from shardmill.ingest.sources.batch import Filed, Request, bind
 from shardmill.ingest.sources.joining import bundled
 from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.sources.pieces import Piece, cut_from, plan_tasks
+from shardmill.ingest.sources.reader import cutting_test
 from shardmill.ingest.sources.tabular import typed_batch
 from shardmill.ingest.spark.depot import Depot
 from shardmill.ingest.spark.fetching import fetch
@@ -27,18 +29,14 @@ from shardmill.schema.source import Source
 
 type Batches = Iterator[pa.RecordBatch]
 type Taker = Callable[[Iterable[Parcel]], Iterator[Rows]]
-_FIRST_PARTITION_PIECE = 1 << 22  # Far above the numbers of the pieces of files.
+_FIRST_PARTITION = 1 << 22  # Far above the numbers of the pieces of files.
 _BATCH_BYTES = 8 << 20
-_BY_ROWS_ALONE = {
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "1000",
-}
 
 
 class Feed(NamedTuple):
     frame: DataFrame
     read: Callable[[Batches], Iterator[Parcel]]
-    has_positions: bool = False
+    has_keys: bool = False
 
 
 class Feeds:
@@ -52,36 +50,48 @@ class Feeds:
     def of_files(
         self, source: Source, files: list[InputFile], requests: list[Request]
     ) -> list[Feed]:
-        if source.reader == "spark":
-            return [_unordered(*way) for way in fetch(self.spark, source, files, requests)]
-        return [self.of_tasks(source, plan_tasks(files, source, self._pieces), requests)]
+        if source.reader == "native":
+            tasks = plan_tasks(files, cutting_test(source, requests), self._pieces)
+            return [self.of_tasks(source, tasks, requests)]
+        pieces = [Piece(file, 0, file.size, n) for n, file in enumerate(files, self._pieces)]
+        self._pieces += len(pieces)
+        ways = fetch(self.spark, source, pieces, requests, self.job.batch_rows(requests))
+        return [self._counted(Feed(*way), requests) for way in ways]
 
     def of_tasks(self, source: Source, tasks: list[list[Piece]], requests: list[Request]) -> Feed:
-        day = self.job.day
+        job = self.job
         self._pieces += sum(map(len, tasks))
         self.cuts |= cut_from(tasks)
 
         def read(batches: Batches) -> Iterator[Parcel]:
             pieces = (p for batch in batches for n in batch["id"].to_pylist() for p in tasks[n])
-            return read_parcels(pieces, source, requests, day)
+            return read_parcels(pieces, job, source, requests)
 
-        return Feed(self.spark.range(len(tasks), numPartitions=len(tasks)), read, True)
+        numbers = self.spark.range(len(tasks), numPartitions=len(tasks))
+        return self._counted(Feed(numbers, read, has_keys=True), requests)
 
-    def of_frame(self, frame: DataFrame, origin: str, requests: list[Request]) -> list[Feed]:
-        bound, fields = bind(requests, frame.columns, origin, {}), frame.schema.fields
+    def of_frame(
+        self, frame: DataFrame, origin: str, requests: list[Request], filed: Filed = None
+    ) -> list[Feed]:
+        bound, most_rows = bind(requests, frame.columns, origin, {}), self.job.batch_rows(requests)
         # Only the columns in use cross to Python, under names that need no quoting.
-        columns = [
-            _portable(fields[place]).alias(f"c{i}") for i, place in enumerate(bound.values())
-        ]
+        names = (frame.columns[place] for place in bound.values())
+        columns = [F.col(spark_name(name)).alias(f"c{i}") for i, name in enumerate(names)]
 
-        def parse(batches: Batches) -> Iterator[tuple[str, Batch]]:
-            count = 0
-            for batch in _joined(batches):
-                named = dict(zip(bound, batch.columns, strict=False))
-                yield f"{origin}, partition {_partition()}", typed_batch(named, count, len(batch))
-                count += len(batch)
+        def read(batches: Batches) -> Iterator[Parcel]:
+            count, partition = 0, _partition()
+            for part in _sized(batches, most_rows):
+                batch = typed_batch(dict(zip(bound, part.columns, strict=False)), count, len(part))
+                batch.filed, count = filed, count + len(part)
+                yield Parcel(
+                    batch, f"{origin}, partition {partition}", _FIRST_PARTITION + partition
+                )
 
-        return [_unordered(frame.select(*columns or [F.lit(0).alias("c0")]), parse)]
+        return [Feed(frame.select(*columns or [F.lit(0).alias("c0")]), read)]
+
+    def _counted(self, feed: Feed, requests: list[Request]) -> Feed:
+        job, read = self.job, feed.read
+        return feed._replace(read=lambda batches: counted(read(batches), job, requests))
 
     def rows(self, feeds: list[Feed], taker: Callable[[], Taker], schema: pa.Schema) -> DataFrame:
         return self.taken(
@@ -109,17 +119,10 @@ class Feeds:
         return reduce(lambda one, other: one.union(other), map(take, feeds))
 
 
-def batching_of(feeds: list[Feed]) -> dict[str, str]:
-    """To limit a batch by bytes, Spark adds up all columns after each row, which takes a quarter
-    of its time. Only binary values tend to be large enough to need that.
-    """
-    has_bytes = any("binary" in kind for feed in feeds for _, kind in feed.frame.dtypes)
-    return {} if has_bytes else _BY_ROWS_ALONE
-
-
-def _joined(batches: Batches) -> Batches:
-    """Larger batches, because conforming has a price for each."""
-    bundles = bundled(batches, pa.RecordBatch.get_total_buffer_size, _BATCH_BYTES)
+def _sized(batches: Batches, most_rows: int) -> Batches:
+    """Neither too large to conform, nor so small that the price of each would count."""
+    cut = (b.slice(at, most_rows) for b in batches for at in range(0, len(b), most_rows))
+    bundles = bundled(cut, lambda batch: max(batch.nbytes / _BATCH_BYTES, len(batch) / most_rows))
     return map(pa.concat_batches, bundles)
 
 
@@ -127,19 +130,6 @@ def as_rows(batches: Batches) -> Iterator[Rows]:
     return map(Rows.from_arrow, filter(len, batches))
 
 
-def _unordered(frame: DataFrame, parse: Callable[[Batches], Iterator[tuple[str, Batch]]]) -> Feed:
-    def read(batches: Batches) -> Iterator[Parcel]:
-        piece = _FIRST_PARTITION_PIECE + _partition()
-        return (Parcel(batch, origin, piece) for origin, batch in parse(batches))
-
-    return Feed(frame, read)
-
-
 def _partition() -> int:
     context = TaskContext.get()
     return context.partitionId() if context else 0
-
-
-def _portable(field: StructField) -> Column:
-    column = F.col(spark_name(field.name))
-    return F.to_json(column) if isinstance(field.dataType, VariantType) else column

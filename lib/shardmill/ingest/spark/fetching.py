@@ -13,11 +13,12 @@ from pyspark.sql import functions as F
 
 from shardmill.dataset.storage import Place
 from shardmill.errors import InputError
-from shardmill.ingest.sources.batch import Batch, Request, bind
+from shardmill.ingest.parcels import Parcel
+from shardmill.ingest.sources.batch import Request, bind
 from shardmill.ingest.sources.lines import Lines
 from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.sources.pieces import Piece
-from shardmill.ingest.sources.reader import parse_lines, read_piece, with_partitions
+from shardmill.ingest.sources.reader import of_file, parse_lines, read_piece
 from shardmill.ingest.sources.tabular import typed_batch
 from shardmill.ingest.spark.listing import exact_uri, listed_place
 from shardmill.records.arrays import Strings, numbers_of
@@ -25,7 +26,6 @@ from shardmill.schema.schema import spark_name
 from shardmill.schema.source import Source
 
 type Parts = Iterator[pa.RecordBatch]
-type Parsed = Iterator[tuple[str, Batch]]
 
 _MOST_WHOLE_BYTES = 1 << 30
 # A cluster may be set to pass over such files, which would lose their rows unseen.
@@ -35,18 +35,21 @@ _FILE = "_metadata.file_path"
 
 class Fetch(NamedTuple):
     frame: DataFrame
-    parse: Callable[[Parts], Parsed]
-    """For `frame.mapInArrow`: gives each batch with the name of where it came from."""
+    parse: Callable[[Parts], Iterator[Parcel]]
 
 
 def fetch(
-    spark: SparkSession, source: Source, files: list[InputFile], requests: list[Request]
+    spark: SparkSession,
+    source: Source,
+    pieces: list[Piece],
+    requests: list[Request],
+    most_rows: int,
 ) -> list[Fetch]:
-    """One fetch for each way of reading that the files need."""
-    ways: dict[Callable[..., Fetch], list[InputFile]] = {}
-    for file in files:
-        ways.setdefault(_way(file, source), []).append(file)
-    return [way(spark, source, some, requests) for way, some in ways.items()]
+    """One fetch for each way of reading that the files need. Each piece is a whole file."""
+    ways: dict[Callable[..., Fetch], list[Piece]] = {}
+    for piece in pieces:
+        ways.setdefault(_way(piece.file, source), []).append(piece)
+    return [way(spark, source, some, requests, most_rows) for way, some in ways.items()]
 
 
 def _way(file: InputFile, source: Source) -> Callable[..., Fetch]:
@@ -65,58 +68,61 @@ def _way(file: InputFile, source: Source) -> Callable[..., Fetch]:
 
 
 def _lines(
-    spark: SparkSession, source: Source, files: list[InputFile], requests: list[Request]
+    spark: SparkSession, source: Source, pieces: list[Piece], requests: list[Request], most: int
 ) -> Fetch:
-    file_at = _finder(files)
+    piece_at = _finder(pieces)
 
-    def parse(parts: Parts) -> Parsed:
-        for (uri, start), stretches in groupby(_stretches(parts), key=lambda pair: pair[0]):
-            file, count = file_at(uri), 0
+    def parse(parts: Parts) -> Iterator[Parcel]:
+        for (uri, start), stretches in groupby(_stretches(parts, most), key=lambda pair: pair[0]):
+            (file, _, _, number), count = piece_at(uri), 0
             origin = f"{file.place}, from byte {start}" if start else str(file.place)
             for _, part in stretches:
                 lines = Lines.of(Strings.of(part["line"]).spans(), count)
-                batch = parse_lines(lines, source, requests, file)
-                yield origin, with_partitions(batch, file, requests)
+                batch = of_file(parse_lines(lines, source, requests, file), file, requests)
+                yield Parcel(batch, origin, number, offset=start)
                 count += part.num_rows
 
-    frame = _reader(spark, "text", files)
+    frame = _reader(spark, "text", pieces)
     return Fetch(frame.select(*_position(), F.col("value").cast("binary").alias("line")), parse)
 
 
 def _rows(
-    spark: SparkSession, source: Source, files: list[InputFile], requests: list[Request]
+    spark: SparkSession, source: Source, pieces: list[Piece], requests: list[Request], most: int
 ) -> Fetch:
-    frame, file_at = _reader(spark, "parquet", files, mergeSchema=True), _finder(files)
-    bound = bind(requests, frame.columns, str(files[0].place), files[0].partitions)
+    frame, piece_at = _reader(spark, "parquet", pieces, mergeSchema=True), _finder(pieces)
+    bound = bind(requests, frame.columns, str(pieces[0].file.place), pieces[0].file.partitions)
     names = list(bound)
 
-    def parse(parts: Parts) -> Parsed:
-        for (uri, _), part in _stretches(parts):
+    def parse(parts: Parts) -> Iterator[Parcel]:
+        for (uri, start), part in _stretches(parts, most):
+            file, _, _, number = piece_at(uri)
             columns = dict(zip(names, part.columns[3:], strict=True))
             batch = typed_batch(columns, part["row"][0].as_py(), part.num_rows)
-            yield str(file_at(uri).place), with_partitions(batch, file_at(uri), requests)
+            yield Parcel(of_file(batch, file, requests), str(file.place), number, offset=start)
 
-    used = [F.col(spark_name(frame.columns[at])).alias(f"c{at}") for at in bound.values()]
+    used = [
+        F.col(spark_name(frame.columns[at])).alias(f"c{i}") for i, at in enumerate(bound.values())
+    ]
     return Fetch(
         frame.select(*_position(), F.col("_metadata.row_index").alias("row"), *used), parse
     )
 
 
 def _whole(
-    spark: SparkSession, source: Source, files: list[InputFile], requests: list[Request]
+    spark: SparkSession, source: Source, pieces: list[Piece], requests: list[Request], most: int
 ) -> Fetch:
-    file_at = _finder(files)
+    piece_at = _finder(pieces)
 
-    def parse(parts: Parts) -> Parsed:
+    def parse(parts: Parts) -> Iterator[Parcel]:
         for part in parts:
             for uri, content in zip(part["uri"].to_pylist(), part["content"], strict=True):
-                file = file_at(uri)
-                held = _Held(file.place.scheme, file.place.path, content.as_py())
-                size = len(held.content)
-                piece = Piece(file._replace(place=held, size=size), 0, size, 0)
-                yield from ((str(held), batch) for batch in read_piece(piece, source, requests))
+                piece = piece_at(uri)
+                held = _Held(piece.file.place.scheme, piece.file.place.path, content.as_py())
+                piece = piece._replace(file=piece.file._replace(place=held))
+                for batch in read_piece(piece, source, requests, most):
+                    yield Parcel(batch, str(held), piece.number)
 
-    frame = _reader(spark, "binaryFile", files)
+    frame = _reader(spark, "binaryFile", pieces)
     return Fetch(frame.select(F.col(_FILE).alias("uri"), "content"), parse)
 
 
@@ -130,13 +136,13 @@ class _Held(Place):
         return io.BytesIO(self.content)
 
 
-def _reader(spark: SparkSession, format_: str, files: list[InputFile], **options: Any) -> DataFrame:
-    uris = [exact_uri(file.place) for file in files]
+def _reader(spark: SparkSession, format_: str, pieces: list[Piece], **options: Any) -> DataFrame:
+    uris = [exact_uri(piece.file.place) for piece in pieces]
     return spark.read.load(uris, format_, recursiveFileLookup=True, **_STRICT, **options)
 
 
-def _finder(files: list[InputFile]) -> Callable[[str], InputFile]:
-    by_path, near = {file.place.path: file for file in files}, files[0].place
+def _finder(pieces: list[Piece]) -> Callable[[str], Piece]:
+    by_path, near = {piece.file.place.path: piece for piece in pieces}, pieces[0].file.place
     return lambda uri: by_path[listed_place(near, uri).path]
 
 
@@ -144,9 +150,9 @@ def _position() -> list[Any]:
     return [F.col(_FILE).alias("uri"), F.col("_metadata.file_block_start").alias("start")]
 
 
-def _stretches(parts: Parts) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
+def _stretches(parts: Parts, most_rows: int) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
     """Spark's batches, cut where one block of a file ends and another begins."""
-    for part in (part for part in parts if part.num_rows):
+    for part in (p.slice(at, most_rows) for p in parts for at in range(0, len(p), most_rows)):
         uris, starts = part["uri"].dictionary_encode().indices, numbers_of(part["start"])
         changes = np.flatnonzero(np.diff(numbers_of(uris)) | np.diff(starts)) + 1
         for first, last in zip([0, *changes], [*changes, part.num_rows], strict=True):

@@ -22,9 +22,8 @@ from shardmill.ingest.layout import sizes_of
 from shardmill.ingest.rows import LEDGER, Rows
 from shardmill.ingest.spark.books import Books
 from shardmill.ingest.spark.depot import HOLDING, Depot
-from shardmill.ingest.spark.feeds import Batches, Feed, Feeds, as_rows, batching_of
+from shardmill.ingest.spark.feeds import Batches, Feed, Feeds, as_rows
 from shardmill.ingest.spark.shuffling import Supply
-from shardmill.ingest.spark.supervision import settings
 from shardmill.records.arrays import Strings, as_flags, numbers_of
 from shardmill.records.hashing import scrambled
 
@@ -37,9 +36,8 @@ _BLOCKS = "bucket int, rows long, block binary, bytes long"
 def numbered(feeds: Feeds, inputs: list[Feed], books: Books) -> Supply:
     job, depot = feeds.job, feeds.depot
     pack = partial(_pack, depot)
-    with settings(feeds.spark, batching_of(inputs)):
-        held = books.hold(feeds.taken(inputs, partial(Intake, job), pack, _BLOCKS))
-        totals = _totals(held)
+    held = books.hold(feeds.taken(inputs, partial(Intake, job), pack, _BLOCKS))
+    totals = _totals(held)
     job.raise_refusal()
     for entries in books.entries(feeds.spark):
         few = entries.repartition(1)  # Starting Python for each partition would take longer.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 
-from shardmill.ingest.blocks import to_blocks
+from shardmill.ingest.blocks import by_bucket, to_blocks
 from shardmill.ingest.finishing import finished
 from shardmill.ingest.layout import Layout, Size
 from shardmill.ingest.outlet import Outlet, hand_to_connector, write_natively
@@ -38,7 +38,7 @@ def shuffle_and_write(supply: Supply, feeds: Feeds, *, connector: bool) -> None:
             yield depot.stow(blocks, tasks).append_column("route", number_array(routes[tasks]))
 
     def write(batches: Batches) -> Batches:
-        return as_task(job, outlet(depot.fetch(batches, clear=True)))
+        return as_task(job, outlet(by_bucket(depot.fetch(batches, clear=True))))
 
     blocks = supply.frame.mapInArrow(scatter, "bucket int, rows long, block binary, route int")
     blocks = blocks.repartition(layout.tasks, "route")

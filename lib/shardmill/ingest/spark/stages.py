@@ -74,12 +74,12 @@ def _run(spark: SparkSession, job: Job, supply: Callable[[Feeds, ExitStack], Sup
 
 def _through_steps(own: Gathering, inputs: Inputs, earlier: DataFrame | None) -> Supply:
     job = own.feeds.job
-    rows, has_positions = own.rows_of_day(inputs)
+    rows, has_keys = own.rows_of_day(inputs)
     negative = F.col(NEGATIVE) if job.pipeline.sample else F.lit(False)
     groups = rows.groupBy(SPLIT, negative.alias(NEGATIVE))
     totals = groups.agg(F.count("*"), F.sum(F.length(CELLS))).collect()
     job.raise_refusal()
-    rows = rows if has_positions else with_distinct_keys(rows, is_cached=True)
+    rows = rows if has_keys else with_distinct_keys(rows, is_cached=True)
     rows = apply_steps(job.pipeline, rows, earlier)
     for entries in own.books.entries(own.feeds.spark):
         rows = rows.unionByName(entries, allowMissingColumns=True)

@@ -4,6 +4,7 @@ import datetime as dt
 import functools
 import logging
 import operator
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,12 +15,13 @@ from pyspark.sql.types import TimestampType
 
 from shardmill.dataset.store import Day
 from shardmill.errors import InputError
-from shardmill.ingest.conform.conformer import midnight_ms
-from shardmill.ingest.sources.listing import filing_dates
+from shardmill.ingest.conform.days import midnight_ms
 from shardmill.ingest.spark.supervision import plain_errors
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import spark_name
 from shardmill.schema.source import Source, with_date
+
+_BY_PATH = re.compile(r"\w+\.`.*/.*`")  # As in delta.`/data/clicks`, which is in no catalog.
 
 
 def read_table(
@@ -28,23 +30,29 @@ def read_table(
     day: Day,
     offsets: Sequence[int] = (0,),
     pipeline: Pipeline | None = None,
+    *,
+    with_misfiled: bool = False,
 ) -> DataFrame:
     """The partitions that may hold the rows of the days at `offsets` from `day`.
 
-    Given the pipeline, Spark also passes over rows whose `source.day` is another day.
+    Given the pipeline, Spark also passes over rows whose `source.day` is another day;
+    `with_misfiled` keeps those of the day's own partition, for the check of their lateness.
     """
     days = [day and day + dt.timedelta(days=offset) for offset in offsets]
     with _table_errors(source):
         frame = spark.read.table(with_date(str(source.table), day))
         if source.partition:
-            dates = dict.fromkeys(date for each in days for date in filing_dates(source, each))
+            dates = dict.fromkeys(date for each in days for date in source.filing_dates(each))
             frame = frame.where(_any([_partition(source, date) for date in dates]))
-        if pipeline and day and (time := _time_column(frame, source, pipeline)) is not None:
+        if pipeline and day and (time := time_column(frame, source, pipeline)) is not None:
             start, end = (
                 F.timestamp_millis(F.lit(midnight_ms(day + dt.timedelta(days=n), source.timezone)))
                 for n in (min(offsets), max(offsets) + 1)
             )
-            frame = frame.where(time.isNull() | ((time >= start) & (time < end)))
+            is_wanted = time.isNull() | ((time >= start) & (time < end))
+            if with_misfiled and source.has_dated_location:
+                is_wanted |= _partition(source, day)
+            frame = frame.where(is_wanted)
         frame.schema  # noqa: B018 - Spark Connect resolves names only when asked.
     return frame
 
@@ -56,8 +64,9 @@ def snapshot(
 
     The table's own snapshot number would not do: each new day changes it for all the old ones.
     """
-    with _table_errors(source):
-        spark.catalog.refreshTable(with_date(str(source.table), day))
+    if not _BY_PATH.fullmatch(name := with_date(str(source.table), day)):
+        with _table_errors(source):
+            spark.catalog.refreshTable(name)
     frame = read_table(spark, source, day, pipeline=pipeline)
     with plain_errors():
         try:
@@ -78,7 +87,7 @@ def _any(tests: list[Column]) -> Column:
     return _any(tests[:half]) | _any(tests[half:]) if half else tests[0]
 
 
-def _time_column(frame: DataFrame, source: Source, pipeline: Pipeline) -> Column | None:
+def time_column(frame: DataFrame, source: Source, pipeline: Pipeline) -> Column | None:
     """The column behind `source.day`, if Spark reads it as the conform step would."""
     if source is not pipeline.source or not source.day or pipeline.transform:
         return None

@@ -1,6 +1,7 @@
 """Reading what a transform is given, and accounting for what it does."""
 
-from collections.abc import Mapping
+import datetime as dt
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from shardmill.dataset.manifest import Accounts
 from shardmill.dataset.store import Day
 from shardmill.errors import PipelineError
+from shardmill.ingest.conform.days import Days
 from shardmill.ingest.declared import DeclaredIntake, declared_columns, joined_again
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.ledger import Tally
@@ -22,19 +24,26 @@ from shardmill.ingest.spark.books import Books
 from shardmill.ingest.spark.depot import HOLDING
 from shardmill.ingest.spark.feeds import Batches, Feeds, as_rows
 from shardmill.ingest.spark.tables import read_table
+from shardmill.ingest.steps.events import check_known_at
 from shardmill.ingest.steps.transform import Context, transform
 from shardmill.schema.feature import Column
 from shardmill.schema.source import Source
 
 
 def transformed(
-    feeds: Feeds, books: Books, frame: DataFrame | None, day: Day, inputs: Inputs
+    feeds: Feeds,
+    books: Books,
+    frame: DataFrame | None,
+    day: Day,
+    offsets: Sequence[int],
+    inputs: Inputs,
 ) -> DataFrame:
-    """The transform's result for `frame`, or else for the input's files."""
+    """The transform's result for `frame`, or else for the files of the days at `offsets`."""
     pipeline = feeds.job.pipeline
     if frame is None:
         columns = declared_columns(pipeline)
-        frame, tally = _read_declared(feeds, books, pipeline.source, columns, inputs.own)
+        days = Days(pipeline.source, day + dt.timedelta(offsets[0]), day) if day else None
+        frame, tally = _read_declared(feeds, books, pipeline.source, columns, inputs.own, days)
         # The transform may be what makes the other columns.
         frame = frame.drop(*(name for name in columns if name not in tally.found))
         books.counted += Accounts(removed={"transform": tally.rows.read - tally.rows.rejected})
@@ -42,6 +51,7 @@ def transformed(
         count = frame.count()
         books.counted += Accounts(read=count, removed={"transform": count})
     also = {name: _read_side(feeds, books, name, day, inputs) for name in pipeline.source.also}
+    check_known_at(pipeline, given=frame.columns)
     return transform(str(pipeline.transform), frame, Context(day, also))
 
 
@@ -67,8 +77,9 @@ def _read_declared(
     source: Source,
     columns: Mapping[str, Column],
     files: list[InputFile],
+    days: Days | None = None,
 ) -> tuple[DataFrame, Tally]:
-    intake = DeclaredIntake(feeds.job.pipeline.model_copy(update={"source": source}), columns)
+    intake = DeclaredIntake(feeds.job.pipeline.model_copy(update={"source": source}), columns, days)
     depot, schema = replace(feeds.depot, column=CELLS), intake.schema
 
     def pack(rows: Rows) -> pa.RecordBatch:

@@ -6,6 +6,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from shardmill.ingest.carried import (
+    DAY,
     IS_EARLIER,
     NEGATIVE,
     POSITION,
@@ -27,18 +28,19 @@ def with_distinct_keys(rows: DataFrame, *, is_cached: bool) -> DataFrame:
     """For rows keyed by their content: number the copies, so that each has a key of its own."""
     carried = [name for name in rows.columns if name not in (KEY, SPLIT, CELLS, POSITION)]
     rows = rows.withColumn(KEY, F.xxhash64(KEY, *carried, *map(F.isnull, carried)))
-    copy = F.row_number().over(Window.partitionBy(KEY).orderBy(KEY))
+    order = POSITION if POSITION in rows.columns else KEY
+    copy = F.row_number().over(Window.partitionBy(KEY).orderBy(order))
     # Looking for copies shuffles only the keys; numbering them shuffles the rows.
     if is_cached and rows.groupBy(KEY).count().where("count > 1").isEmpty():
         copy = F.lit(1)
     rows = rows.withColumn(KEY, F.xxhash64(KEY, copy))
-    return rows.withColumn(POSITION, F.col(KEY)) if POSITION in rows.columns else rows
+    return rows.withColumn(POSITION, F.coalesce(POSITION, KEY)) if order == POSITION else rows
 
 
 def apply_steps(pipeline: Pipeline, rows: DataFrame, earlier: DataFrame | None) -> DataFrame:
     rows = _deduped(pipeline, rows)
     if pipeline.history:
-        rows = _with_histories(pipeline, rows, earlier and _deduped(pipeline, earlier))
+        rows = _with_histories(pipeline, rows, earlier and _deduped(pipeline, earlier, DAY))
     return _grouped(pipeline, rows)
 
 
@@ -46,19 +48,20 @@ def _columns(pipeline: Pipeline, *names: str | None) -> list[str]:
     return [step_column(pipeline, name) for name in names if name]
 
 
-def _deduped(pipeline: Pipeline, rows: DataFrame) -> DataFrame:
+def _deduped(pipeline: Pipeline, rows: DataFrame, *within: str) -> DataFrame:
     if not (step := pipeline.dedupe):
         return rows
     order = [*_columns(pipeline, step.order), POSITION]
-    return dedupe(rows, _columns(pipeline, *step.by), order, REMOVED["dedupe"])
+    return dedupe(rows, [*_columns(pipeline, *step.by), *within], order, REMOVED["dedupe"])
 
 
 def _with_histories(pipeline: Pipeline, rows: DataFrame, earlier: DataFrame | None) -> DataFrame:
     passes = defaultdict(list)
     for name, step in pipeline.history.items():
         values, result = history_columns(pipeline, name)
+        known_at = step.known_at and step_column(pipeline, step.known_at)
         passes[step.by, step.order].append(
-            Lookback(values, result, step.last, step.days * _DAY_MS or None)
+            Lookback(values, result, step.last, step.days * _DAY_MS or None, known_at)
         )
         if earlier and not step.days:
             earlier = earlier.drop(values)

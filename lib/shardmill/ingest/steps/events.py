@@ -1,6 +1,6 @@
 """What each row offers to the histories of later rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,39 @@ def names_in_histories(pipeline: Pipeline) -> list[str]:
     ]
 
 
+def check_known_at(pipeline: Pipeline, given: Collection[str] | None = None) -> None:
+    """Refuse a history of what a transform may have learned from later events.
+
+    That is a label; or, once the transform's input columns are `given`, any column that it makes.
+    """
+    sides = {
+        name: side
+        for name, side in pipeline.source.also.items()
+        if pipeline.transform and side.is_dated and (given is None or side.days_after)
+    }
+    labels = [_columns_of(pipeline, n) for n, f in pipeline.features.items() if f.role == "label"]
+    inputs = {name.lower() for name in given or ()}
+    for name, history in pipeline.history.items() if sides else ():
+        for used in [history.of, *_names_in_where(pipeline, name)] if not history.known_at else ():
+            columns = _columns_of(pipeline, used)
+            is_made = any(not {c, c.partition(".")[0]} & inputs for c in columns)
+            if any(label <= columns for label in labels if label) if given is None else is_made:
+                raise PipelineError(
+                    f"history.{name}: '{used}' may come from later events in `source.also."
+                    f"{min(sides)}`, so a row could see its own future. Set `known_at` to the "
+                    "column with the time at which it became known, such as that of the click; "
+                    f"or to `{history.order}`, if it is known when the event happens."
+                )
+
+
+def _columns_of(pipeline: Pipeline, name: str) -> set[str]:
+    """The source columns that a feature is made of."""
+    column = pipeline.column(name)
+    if expr := getattr(column, "expr", None):
+        return {used.lower() for used in columns_used(expr, f"features.{name}.expr", pipeline.sql)}
+    return {(column.from_ or name).lower()}
+
+
 def event_values(
     pipeline: Pipeline, name: str, columns: Mapping[str, pa.Array], faults: Faults
 ) -> pa.Array:
@@ -41,7 +74,7 @@ def event_values(
         for used in _names_in_where(pipeline, name)
     }
     [(verdicts, failed)] = evaluate(
-        {place: history.where}, inputs, len(values), pipeline.source.timezone
+        {place: history.where}, inputs, len(values), pipeline.source.timezone, pipeline.sql
     )
     Report(faults, name)(failed, "has a `where` that fails on this row")
     return values.take(number_array(np.arange(len(values)), as_verdicts(verdicts, place)))
@@ -56,10 +89,14 @@ def _filled(values: pa.Array, column: Column, otherwise: object) -> pa.Array:
 
 def _names_in_where(pipeline: Pipeline, name: str) -> list[str]:
     where, place = pipeline.history[name].where, f"history.{name}.where"
-    known = {other.lower(): other for other in (*pipeline.source.types, *pipeline.features)}
+    declared = [*pipeline.source.types, *pipeline.features]
+    known = {other.lower(): other for other in declared}
     names = [
-        known.get(used.lower(), used) for used in (columns_used(where, place) if where else ())
+        used if used in declared else known.get(used.lower(), used)
+        for used in (columns_used(where, place, pipeline.sql) if where else ())
     ]
+    if len({name.lower() for name in names}) < len(set(names)):
+        raise PipelineError(f"{place}: SQL cannot tell names apart by their case: rename one")
     for used in names:
         try:
             pipeline.column(used)

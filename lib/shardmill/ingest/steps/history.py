@@ -12,13 +12,13 @@ from pyspark.sql.types import ArrayType, StructField, StructType
 
 from shardmill.records.arrays import (
     as_flags,
+    empty,
     is_present,
     list_array,
     number_array,
     numbers_of,
-    offsets_of,
 )
-from shardmill.records.jit import Flags, Ints
+from shardmill.records.jit import Flags, Ints, OutInts, kernel
 
 _MOST_VALUES = 1 << 20
 
@@ -30,6 +30,8 @@ class Lookback(NamedTuple):
     last: int
     span: int | None = None
     """How far back in time an event may lie."""
+    known_at: str | None = None
+    """The column of the times after which the events count. A null is never."""
 
 
 def history(
@@ -71,29 +73,34 @@ class _Memory:
 
     def recall(self, batch: pa.RecordBatch, wanted: Flags) -> pa.Array:
         """The list of each wanted row."""
-        values, _, last, span = self._lookback
-        rows = batch.select(list(dict.fromkeys([*self._by, self._time, values])))
+        values, _, last, span, known_at = self._lookback
+        names = [*self._by, self._time, values, known_at or self._time]
+        rows = batch.select(list(dict.fromkeys(names)))
         rows = rows if self._held is None else pa.concat_batches([self._held, rows])
         placed = np.logical_and.reduce([is_present(rows[name]) for name in (*self._by, self._time)])
-        is_event = placed & is_present(rows[values])
-        events, before = np.flatnonzero(is_event), offsets_of(is_event)
+        events = np.flatnonzero(placed & is_present(rows[values]) & is_present(rows[names[-1]]))
 
         times = np.where(placed, numbers_of(rows[self._time]), 0)
         new_key = np.logical_or.reduce([~placed, *(_changes(rows[name]) for name in self._by)])
         new_key[1:] |= ~placed[:-1]
-        ends = before[_run_starts(new_key | _changes(rows[self._time]))]
-        firsts = _run_starts(new_key)
-        if span is not None:
-            firsts = _first_since(times - span, times, firsts)
-        starts = np.clip(before[firsts], ends - last, ends)
+        firsts = np.maximum.accumulate(np.arange(len(rows)) * new_key)
+        known = np.maximum(times, numbers_of(rows[names[-1]]))[events]
+        due = np.lexsort([known, firsts[events]]) if known_at else np.arange(len(events))
 
-        # Later rows need the last row's list, and the latest of the events that tie with it.
-        ties = events[max(ends[-1], len(events) - last) :]
-        self._held = rows.take(np.concatenate([events[starts[-1] : ends[-1]], ties]))
-        starts, ends = (bounds[len(rows) - len(batch) :][wanted] for bounds in (starts, ends))
-        offsets = offsets_of(ends - starts)
-        chosen = events[np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(ends - starts)]
-        items = rows[values].take(number_array(chosen))
+        wanted = np.append(np.zeros(len(rows) - len(batch), bool), wanted)
+        offsets, room = np.zeros(wanted.sum() + 1, np.int64), empty(len(events))
+        chosen = empty(min(last, len(events)) * (len(offsets) - 1))
+        arrays = times, firsts, wanted, events[due], known[due]
+        start, end = _look_back(*arrays, last, -1 if span is None else span, room, offsets, chosen)
+
+        # Later rows need the last row's list, and the events that it could not know yet. Of those
+        # that tie with it, the latest will do.
+        is_waiting = (events >= firsts[-1]) & (known >= times[-1])
+        ties, later = (
+            events[is_waiting & test] for test in (known == times[-1], known > times[-1])
+        )
+        self._held = rows.take(np.sort(np.concatenate([room[start:end], ties[-last:], later])))
+        items = rows[values].take(number_array(chosen[: offsets[-1]]))
         return list_array(offsets, items).cast(pa.list_(items.type))
 
 
@@ -102,13 +109,39 @@ def _changes(column: pa.Array) -> Flags:
     return np.append(True, ~as_flags(pc.equal(column[1:], column[:-1])))
 
 
-def _run_starts(is_start: Flags) -> Ints:
-    return np.maximum.accumulate(np.arange(len(is_start)) * is_start)
+@kernel
+def _look_back(
+    times: Ints,
+    firsts: Ints,
+    wanted: Flags,
+    events: Ints,
+    known: Ints,
+    last: int,
+    span: int,
+    room: OutInts,
+    offsets: OutInts,
+    chosen: OutInts,
+) -> tuple[int, int]:
+    """List the events of each wanted row. They come by key, and then as they become `known`.
 
-
-def _first_since(earliest: Ints, times: Ints, firsts: Ints) -> Ints:
-    """For each row, the first row of its key whose time is not before `earliest`."""
-    ladder = np.sort(times)
-    key_part = firsts * (len(times) + 1)
-    places = key_part + np.searchsorted(ladder, times)
-    return np.searchsorted(places, key_part + np.searchsorted(ladder, earliest))
+    `room[start:end]` holds the latest of those known so far, in order. Returns its last bounds.
+    """
+    start = end = due = lists = 0
+    for row in range(len(times)):
+        if firsts[row] == row:
+            start = end
+        while due < len(events) and events[due] < firsts[row]:
+            due += 1
+        while due < len(events) and firsts[events[due]] == firsts[row] and known[due] < times[row]:
+            at, end = end, end + 1
+            while at > start and room[at - 1] > events[due]:
+                room[at], at = room[at - 1], at - 1
+            room[at], due, start = events[due], due + 1, max(start, end - last)
+        while span >= 0 and start < end and times[room[start]] < times[row] - span:
+            start += 1
+        if wanted[row]:
+            for item in range(end - start):
+                chosen[offsets[lists] + item] = room[start + item]
+            lists += 1
+            offsets[lists] = offsets[lists - 1] + end - start
+    return start, end

@@ -1,0 +1,103 @@
+"""Small inputs that become very much more. Each is built in a process of its own, and measured."""
+
+import gzip
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import shardmill
+
+pytestmark = pytest.mark.slow
+ID = {"id": "int64"}
+
+
+def within_a_gigabyte(script):
+    report = "print(open('/proc/self/status').read())"
+    done = subprocess.run([sys.executable, "-c", f"{script}\n{report}"], capture_output=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert int(re.search(rb"VmHWM:\s*(\d+) kB", done.stdout)[1]) * 1024 < 10**9
+
+
+def command(*words, status=0):
+    # However large the job is taken to be, its tasks are to run in the measured process.
+    inline = "from shardmill.ingest import building; building._INLINE_BYTES = 1 << 60"
+    run = f"from shardmill.cli import main; assert main({list(map(str, words))}) == {status}"
+    within_a_gigabyte(f"{inline}\n{run}")
+
+
+def ingest(mill, features, status=0):
+    command("ingest", mill.pipeline_file(features), status=status)
+
+
+def test_a_thousand_features_that_most_rows_lack(mill):
+    mill.log("a.jsonl", [{f"f{n % 1000}": 1} for n in range(150_000)])
+    ingest(mill, {f"f{n}": {"type": "int64", "default": 0} for n in range(1000)})
+    command("verify", mill.out)
+    assert len(mill.load()) == 150_000
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_short_lists_that_are_padded_to_a_thousand(mill, name):
+    rows = [{"xs": [1]}] * 200_000
+    mill.log(name, rows if name == "a.jsonl" else pa.Table.from_pylist(rows))
+    ingest(mill, {"xs": {"type": "int64", "shape": [1000], "pad": True}})
+    assert len(mill.load()) == 200_000
+
+
+def test_only_bad_lines_in_a_gzip_file(mill):
+    mill.log("a.jsonl.gz", gzip.compress(b"x\n" * 12_000_000))
+    ingest(mill, ID, status=1)
+    [failure] = mill.out.rglob("failure.txt")
+    assert "12,000,000 of 12,000,000 rows were rejected" in failure.read_text()
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.parquet"])
+def test_a_tail_that_compresses_far_better_than_the_start(mill, name):
+    start, long, count = [os.urandom(20).hex() for _ in range(10_000)], "a" * 100_000, 15_000
+    if name == "a.parquet":
+        places = [*range(len(start)), *[len(start)] * count]
+        table = pa.table({"s": pa.DictionaryArray.from_arrays(places, [*start, long])})
+        pq.write_table(table, mill.log(name, b""), store_schema=False)
+    else:
+        head, tail = ("".join(f"{json.dumps({'s': s})}\n" for s in p) for p in (start * 25, [long]))
+        mill.log(name, gzip.compress(head.encode(), 1) + gzip.compress(tail.encode()) * count)
+    ingest(mill, {"s": "string"})
+    assert sum(shard.bytes for shard in mill.load().shards) > count * len(long)
+
+
+def test_the_blank_rows_of_a_wide_csv_file(mill):
+    names = [f"f{n}" for n in range(1000)]
+    mill.log("a.csv", ",".join(names) + "\n" * 5_000_000 + ",".join("1" * 1000))
+    ingest(mill, dict.fromkeys(names, "int64"))
+    assert len(mill.load()) == 1
+
+
+def test_reading_a_long_default(mill):
+    mill.log("a.jsonl", [{"id": n} for n in range(400_000)])
+    vector = {"type": "float32", "shape": [768], "default": 0, "optional": True}
+    mill.build(ID | {"vector": vector}, output={"shards": 1})
+    command("verify", mill.out)
+    script = f"import shardmill\nfor _ in shardmill.load({str(mill.out)!r}).batches(256): pass"
+    within_a_gigabyte(script)
+
+
+@pytest.mark.parametrize("line", ['x","y', '","'])
+def test_lines_whose_quotes_run_on_are_each_looked_at_a_few_times(mill, line):
+    mill.log("a.csv", "a,b\n" + f"{line}\n" * 1_000_000)
+    # Looking from each line to the end of the file would take hours.
+    file = mill.pipeline_file({"a": "string", "b": "string"})
+    call = [sys.executable, "-m", "shardmill", "ingest", file]
+    assert b"rows were rejected" in subprocess.run(call, capture_output=True, timeout=300).stderr
+
+
+def test_a_dataframe_whose_thousand_rows_are_over_2_gib(mill, spark):
+    frame = spark.range(1000, numPartitions=1).selectExpr("repeat(string(id % 10), 2200000) s")
+    pipeline = mill.pipeline({"size": {"type": "int64", "expr": "length(s)"}})
+    shardmill.write(frame, pipeline)
+    assert mill.rows() == [{"size": 2_200_000}] * 1000
