@@ -26,6 +26,8 @@ def spark(request, tmp_path_factory):
 
     conf = {
         "spark.sql.shuffle.partitions": "3",
+        # On tables this small, the JVM's second compiler costs more than it saves.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
         "spark.sql.session.timeZone": "Asia/Tokyo",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
     }

@@ -265,6 +265,7 @@ def test_every_signature_cast_and_operator_gives_the_values_of_spark(
         ("upper(ns)", "upper of (array)"),
         ("regexp_extract(s, s2)", "a literal"),
         ("s RLIKE 'a(?=b)'", "(?=b"),
+        ("s RLIKE '(a'", "missing )"),
         ("regexp_replace(s, 'a*', '')", "a match of no characters"),
         ("date_format(ts, 'YYYY-ww')", "'YYYY' in the date pattern"),
         ("to_date(s, 'MM/dd')", "reading a time as 'MM/dd'"),

@@ -31,6 +31,13 @@ class Regex:
                 raise self._unsupported(f"'{pattern[at : at + 4]}'")
             self._tokens.append(token[0])
             at = token.end()
+        # Python's own module tells whether it is well formed, and whether it can match nothing.
+        plain = "".join(token for token in self._tokens if token not in (r"\b", r"\B"))
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                self._can_be_empty = bool(re.fullmatch(re.sub(r"\\[pP]\{\w+\}", "x", plain), ""))
+            except re.error as error:
+                raise self._unsupported(f"the {error.msg}") from None
 
     @property
     def groups(self) -> int:
@@ -55,13 +62,7 @@ class Regex:
 
     def check_not_empty(self) -> None:
         """Java and RE2 go on differently after an empty match."""
-        text = "".join(t for t in self._tokens if t not in (r"\b", r"\B"))
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                is_empty = re.fullmatch(re.sub(r"\\[pP]\{\w+\}", "x", text), "")
-            except re.error as error:
-                raise self._unsupported(error.msg) from None
-        if is_empty:
+        if self._can_be_empty:
             raise self._unsupported("a match of no characters")
 
     def _written(self, end: str) -> str:
