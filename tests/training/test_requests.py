@@ -122,6 +122,7 @@ def test_requests_need_neither_spark_nor_tensorflow(mill):
 def test_a_request_is_read_as_a_row_of_the_csv_files_in_a_folder(mill, event):
     file = mill.log("a.csv", "ID,Name\n1,\n")
     features = {"id": "int64", "name": {"type": "string", "default": "none"}}
+    features["next"] = {"type": "int64", "expr": "ID + 1"}
     mill.build(features)
     stored = Path(mill.load().files()[0]).read_bytes()[12:-4]
     assert shardmill.RequestEncoder(mill.pipeline(features)).encode([event]) == [stored]

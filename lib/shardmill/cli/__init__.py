@@ -22,18 +22,16 @@ class _Messages(io.FileIO):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if sys.stderr is sys.__stderr__:
-        sys.stderr = io.TextIOWrapper(
-            _Messages(sys.stderr.fileno(), "w", closefd=False),
-            sys.stderr.encoding,
-            sys.stderr.errors,
-            write_through=True,
-        )
+    if (stderr := sys.__stderr__) and sys.stderr is stderr:
+        messages = _Messages(stderr.fileno(), "w", closefd=False)
+        sys.stderr = io.TextIOWrapper(messages, stderr.encoding, stderr.errors, write_through=True)
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON, YAML and Python are UTF-8 in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         arguments = build_parser().parse_args(argv)
-        return int(arguments.run(arguments) or DONE)
+        status = arguments.run(arguments)
+        sys.stdout.flush()
+        return int(status or DONE)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         return DONE
     except (ShardmillError, OSError) as error:
@@ -44,5 +42,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         try:
             sys.stdout.flush()
-        except BrokenPipeError:  # Python's last flush must not complain.
+        except OSError:  # Python's last flush must not complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 from shardmill.dataset.storage import Place
 from shardmill.errors import InputError, PipelineError, ShardmillError
 from shardmill.ingest.conform.conformer import Conformer
-from shardmill.ingest.sources.batch import Batch, fold, root_names
-from shardmill.ingest.sources.batch import Request as ColumnRequest
+from shardmill.ingest.sources.batch import Batch, fold
 from shardmill.ingest.sources.dates import filed_dates
 from shardmill.ingest.sources.faults import Report
 from shardmill.ingest.sources.json_scan import QUOTE
@@ -79,7 +78,7 @@ class RequestEncoder:
         conformer = Conformer(self._pipeline, self._columns)
         lines = Strings.of(pa.array(map(_line, events), pa.large_binary()))
         batch = parse_json_lines(Lines.of(lines.spans()), conformer.requests)
-        self._as_in_files(batch, lines, conformer.requests)
+        self._as_in_files(batch, lines)
         columns = conformer(batch)
         for name in self._pipeline.history.keys() & self._features.keys():
             absent = ~is_present(columns[name]) if batch.has(name) else np.ones(len(batch), bool)
@@ -108,16 +107,19 @@ class RequestEncoder:
             for values in [with_defaults(columns[name], feature).take(order[is_kept])]
         }
 
-    def _as_in_files(self, batch: Batch, lines: Strings, requests: list[ColumnRequest]) -> None:
+    def _as_in_files(self, batch: Batch, lines: Strings) -> None:
         """Events are read as JSON, but CSV's names ignore case, and its empty text is missing."""
         objects = Json(*lines.spans())
-        names = {fold(name): name for name in root_names(requests)}
-        is_whole = all(column.is_given.all() for column in batch.columns.values())
-        keys = [] if is_whole else objects.take(batch.faults.kept).member_names(most=None)
-        others = [key for key in keys if fold(key) in names and key not in batch.columns]
-        if others and not self._formats & {"jsonl", "tfrecord"}:
-            for key, other in pick_members(objects, others)[0].items():
-                own = batch.columns[names[fold(key)]]
+        lacking = {name: fold(name) for name, c in batch.columns.items() if not c.is_given.all()}
+        keys = objects.take(batch.faults.kept).member_names(most=None) if lacking else []
+        folds = {key: fold(key) for key in keys}
+        pairs = [
+            (k, n) for k in keys for n, folded in lacking.items() if k != n and folds[k] == folded
+        ]
+        if pairs and not self._formats & {"jsonl", "tfrecord"}:
+            others = pick_members(objects, list(dict(pairs)))[0]
+            for key, name in pairs:
+                own, other = batch.columns[name], others[key]
                 lacks = ~own.is_given
                 own.starts[lacks], own.ends[lacks] = other.starts[lacks], other.ends[lacks]
         for column in batch.columns.values():
@@ -129,7 +131,7 @@ class RequestEncoder:
     def _formats(self) -> set[str]:
         """Those of the source. Its files are looked at only if an event's values depend on it."""
         source = self._pipeline.source
-        if not source.path or self._pipeline.transform:
+        if not source.path:
             return {"DataFrame"}
         named = {format_by_name(Place("file", path), source) or "" for path in source.path}
         if all(named):

@@ -161,6 +161,8 @@ class Conformer:
 
 
 def _are_same(one: pa.Array | Json, other: pa.Array | Json | None) -> bool:
+    if isinstance(one, Json) and isinstance(other, Json):
+        return np.array_equal(one.starts, other.starts)
     if not (isinstance(one, pa.Array) and isinstance(other, pa.Array)):
         return False
     # By their bytes too, since a NaN is equal to nothing.

@@ -93,7 +93,7 @@ def _decoded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     sizes = np.zeros(len(batch), np.int64)
     for column in coded.values():
         lengths = pc.binary_length(column.dictionary)
-        if numbers_of(lengths).max(initial=0) > _MOST_DECODED_BYTES / len(batch) / len(coded):
+        if numbers_of(lengths).max(initial=0) > _MOST_DECODED_BYTES / (len(batch) * len(coded) + 1):
             sizes += numbers_of(lengths.take(column.indices).fill_null(0))
     cuts = np.flatnonzero(np.diff(sizes.cumsum() // _MOST_DECODED_BYTES)) + 1
     for start, end in pairwise([0, *cuts, len(batch)]):

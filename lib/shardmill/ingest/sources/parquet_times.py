@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
+from shardmill.ingest.sources.lines import NotText
 from shardmill.records.arrays import is_present, number_array, numbers_of, with_children
 
 _EPOCH = dt.datetime(1970, 1, 1)
@@ -103,7 +104,13 @@ def _gregorian_time(zone: str, micros: int) -> int:
     if fixed := re.fullmatch(r"(?:GMT|UTC)?([+-]\d\d:\d\d|Z)", zone):
         rules = dt.datetime.strptime(fixed[1], "%z").tzinfo
     else:
-        rules = ZoneInfo(zone)
+        try:
+            rules = ZoneInfo(zone)
+        except KeyError, ValueError:
+            raise NotText(
+                f"has times before 1900 in Spark's legacy calendar and the zone '{zone}', which "
+                "only Java knows: set `source.reader: spark`"
+            ) from None
     # The old library gives all early times the zone's standard offset of today.
     today = dt.datetime(2037, 1, 1, tzinfo=rules)
     standard = (today.utcoffset() or dt.timedelta()) - max(
