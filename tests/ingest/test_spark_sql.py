@@ -16,7 +16,7 @@ from pyspark.sql import Column
 
 from shardmill.errors import PipelineError
 from shardmill.ingest.conform.spark_sql import parsing, signatures
-from shardmill.ingest.conform.sql import evaluate
+from shardmill.ingest.conform.sql import _runnable, evaluate
 from shardmill.ingest.spark.supervision import settings
 
 NAN, INF = math.nan, math.inf
@@ -239,6 +239,7 @@ def test_every_signature_cast_and_operator_gives_the_values_of_spark(
             bound.add(id(signature))
         return result
 
+    _runnable.cache_clear()  # Or what other tests have translated would bind nothing here.
     monkeypatch.setattr(signatures.Signature, "bind", watched)
     for sql in [*WRITTEN, *generated()]:
         with suppress(PipelineError):

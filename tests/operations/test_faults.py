@@ -26,8 +26,8 @@ from support.servers import BOTH_WORKERS, HOST, Process, conf, event_log, events
 pytestmark = pytest.mark.slow
 DAY = "2026-01-01"
 LOCAL_SPARK = ["--master", "local[2]"]
-# Of the 16 writes of the driver itself, those after its tasks have ended.
-STEPS = random.Random(1).sample(range(4, 17), 10)
+# Of the 19 writes of the driver itself, those after its tasks have ended.
+STEPS = random.Random(1).sample(range(4, 20), 10)
 
 
 class Rebuild:
@@ -40,7 +40,7 @@ class Rebuild:
         splits = {"by": "id", "shares": {"train": 0.8, "eval": 0.2}}
         output = {"path": self.dataset, "shards": {"train": shards, "eval": 1}}
         pipeline = mill.pipeline_file(features, splits=splits, output=output, max_rejected=0.01)
-        self.arguments = ["ingest", pipeline, "--date", DAY]
+        self.arguments = ["ingest", pipeline, "--date", DAY, "--allow-shrink"]
         mill.log("old.jsonl", [{"id": id_, "text": "old"} for id_ in range(100)])
         self.run()
         self.old = contents(self.dataset)
@@ -77,7 +77,8 @@ class Rebuild:
         for garbage in find_garbage(store, dt.timedelta(0), now() + dt.timedelta(hours=1)):
             garbage.remove()
         assert contents(self.dataset) == self.new
-        assert len((store.root / "runs").files()) == len(self.new[0]) + 2  # Rejects, statistics.
+        others = ["inputs.json", "rejects.parquet", "statistics.json"]
+        assert len((store.root / "runs").files()) == len(self.new[0]) + len(others)
         return "old" if found == self.old else "new"
 
 

@@ -48,9 +48,9 @@ def test_a_dataset_on_s3_heals_is_verified_and_is_vacuumed(site, cli, monkeypatc
 
     assert daily()[:4] == ["built"] * 3 + ["waiting"]
     old = shardmill.load(site.dataset)
-    site.write_logs([dt.date(2026, 1, 1)], rows=1000)
+    site.write_logs([dt.date(2026, 1, 1)], rows=4000)
     assert daily()[:3] == ["built", "up_to_date", "up_to_date"]
-    assert len(rows_of(old)) == len(old) > len(shardmill.load(site.dataset))
+    assert len(rows_of(old)) == len(old) < len(shardmill.load(site.dataset))
 
     foreign = old.shards[0].folder / "notes.txt"
     foreign.write(b"mine")
