@@ -17,7 +17,7 @@ from shardmill.records.arrays import numbers_of
 
 _MOST_BATCH_ROWS = 1 << 15
 _MOST_DECODED_BYTES = 64 << 20
-_REPETITIVE_BYTES = 4  # A text column with fewer bytes for each value is little but indices.
+_DICTIONARY_BYTES, _INDEX_BYTES = 2 << 20, 4  # Writers give a dictionary up at about 1 MiB.
 _OPTIONS = {
     "buffer_size": 1 << 20,
     "pre_buffer": False,
@@ -74,12 +74,10 @@ def _batching(groups: list[Any], wanted: list[str], block_bytes: int) -> tuple[i
 
 
 def _is_repetitive(chunk: Any) -> bool:
-    """Whether a few stored texts may stand for a great many bytes."""
-    if chunk.physical_type != "BYTE_ARRAY" or not chunk.has_dictionary_page:
-        return False
-    size, statistics = chunk.total_uncompressed_size, chunk.statistics
-    has_long_texts = not (statistics and statistics.has_min_max)  # Writers leave those out.
-    return bool(size < _REPETITIVE_BYTES * chunk.num_values or has_long_texts)
+    """Whether it is just a dictionary and indices, which may stand for a great many bytes."""
+    is_coded = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+    most = _DICTIONARY_BYTES + _INDEX_BYTES * chunk.num_values
+    return bool(is_coded and chunk.total_uncompressed_size < most)
 
 
 def _decoded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
