@@ -170,6 +170,8 @@ def test_the_object_store_stops_in_mid_write(tmp_path, store, bucket):
         finally:
             store.start()
     assert output.splitlines()[-1].startswith("shardmill: ")
+    # The server holds the first write until its volumes are back, and may land a retry of it late.
+    Place.of(f"s3://{bucket}/first-write").write(b"1")
     assert rebuild.check() == "old"
 
 
