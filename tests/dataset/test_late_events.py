@@ -44,6 +44,9 @@ def test_a_day_whose_events_are_all_filed_later_is_built_from_those_files(days):
         days.log(filed, [id_], f"{id_}.jsonl", ts=noon(day))
     assert days.daily().days == dict.fromkeys([1, 2, 3, 5], "built")
     assert days.ids() == [1, 2, 3, 5]
+    assert days.daily("--dry-run", "--from", "2025-12-31", "--to", "2025-12-31").days == {
+        31: "failed"
+    }
 
 
 def test_a_late_row_in_a_table_that_is_named_by_its_path_is_rejected(days, spark):

@@ -1,5 +1,6 @@
 """Which files a source names for a day."""
 
+import datetime as dt
 import functools
 import glob
 import logging
@@ -25,6 +26,7 @@ _FORMATS = {
     **{".parquet": "parquet", ".pq": "parquet", ".tfrecord": "tfrecord", ".tfrecords": "tfrecord"},
 }
 _TABLE_FOLDERS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_LONGEST_OUTAGE_DAYS = 7
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime")
 _UNFINISHED = re.compile(
     r"\.(_copying_|te?mp|inprogress|part|partial|filepart|crdownload)(/|$)", re.IGNORECASE
@@ -133,7 +135,7 @@ def list_inputs(
     # After an outage, all of a day's events may be filed under later dates.
     dates = {filed for _, filed in found.values() if filed}
     is_filed_later = day and dates and day not in dates and max(dates) > day and not source.marker
-    if absent and not is_filed_later:
+    if absent and not (day and is_filed_later and _had_logs_before(source, day, lister)):
         raise NoInput(
             f"no input matches {absent}, or only empty files: check `source.path` and the date"
         )
@@ -153,6 +155,16 @@ def list_inputs(
     ]
     _refuse_tables({file.place.parent for file in inputs if file.format == "parquet"}, lister)
     return inputs
+
+
+def _had_logs_before(source: Source, day: dt.date, lister: Lister) -> bool:
+    """Tells an outage from the time before the logs began, which no run should have to read for."""
+    for back, template in product(range(1, _LONGEST_OUTAGE_DAYS + 1), source.path):
+        pattern = Place.of(with_date(with_environment(template), day - dt.timedelta(back)))
+        with listing_errors(pattern):
+            if _match(pattern, lister)[1]:
+                return True
+    return False
 
 
 @contextmanager
