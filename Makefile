@@ -29,7 +29,7 @@ test-bounds: has-java $(READY)
 		$(BIN)/pytest -m "not connector and not slow"
 
 test-sql: has-java $(READY)
-	$(BIN)/pytest -m slow tests/ingest/test_spark_sql.py
+	$(BIN)/pytest -m slow tests/conform/test_spark_sql.py
 
 test-memory: has-java $(READY)
 	$(BIN)/pytest -m slow tests/ingest/test_memory.py

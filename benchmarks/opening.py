@@ -29,7 +29,7 @@ def make_dataset(folder: Path) -> str:
     shards = [ShardEntry(name=n, rows=150_000, bytes=1 << 27, checksum=2**32 - 1) for n in names]
     for day in (FIRST + dt.timedelta(days=n) for n in range(DAYS)):
         copy = manifest.model_copy(update={"day": day, "splits": {"train": shards}})
-        store.manifest_place(day, 1).write(copy.to_json())
+        store.manifest_location(day, 1).write(copy.to_json())
     return str(store.root)
 
 

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 import shardmill
 from shardmill.cli import main
-from shardmill.ingest.conform.spark_sql import parsing
+from shardmill.conform.spark_sql import parsing
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shardmill.api import Dataset, build, load, write
     from shardmill.errors import ShardmillError
-    from shardmill.ingest.requests import RequestEncoder
     from shardmill.schema.feature import Feature
     from shardmill.schema.pipeline import Pipeline
     from shardmill.schema.schema import Schema
+    from shardmill.serving.requests import RequestEncoder
 
 __all__ = [
     "Dataset",
@@ -26,7 +26,7 @@ __all__ = [
 _HOMES = {
     "Feature": "schema.feature",
     "Pipeline": "schema.pipeline",
-    "RequestEncoder": "ingest.requests",
+    "RequestEncoder": "serving.requests",
     "Schema": "schema.schema",
     "ShardmillError": "errors",
 }

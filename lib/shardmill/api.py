@@ -15,8 +15,8 @@ from shardmill.schema.pipeline import Pipeline
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from shardmill.dataset.figures import Statistics
-    from shardmill.dataset.vocabularies import Value
+    from shardmill.stats.figures import Statistics
+    from shardmill.stats.vocabularies import Value
     from shardmill.training.batches import Batches
     from shardmill.training.indexing import RowIndex
     from shardmill.training.options import Lists
@@ -60,13 +60,13 @@ class Dataset(Selection):
 
     def statistics(self) -> "Statistics":
         """Each feature's statistics over the selected days and splits. No shard is read."""
-        from shardmill.dataset.statistics import statistics_of
+        from shardmill.stats.stored import statistics_of
 
         return statistics_of(self)
 
     def vocabularies(self, version: int | None = None) -> "dict[str, list[Value]]":
         """What `shardmill vocab` counted: each feature's values in id order. Default: newest."""
-        from shardmill.dataset.vocabularies import load_vocabularies
+        from shardmill.stats.vocabularies import load_vocabularies
 
         return load_vocabularies(self.store, version)
 
@@ -109,7 +109,7 @@ class Dataset(Selection):
         `features` and `lists` are those of `to_tf`. A model built on `keras_inputs` needs neither.
         """
         require("tensorflow", "tensorflow")
-        from shardmill.training.export import export
+        from shardmill.serving.export import export
 
         export(model, self.schema, os.fspath(path), features, lists)
 
@@ -127,7 +127,7 @@ class Dataset(Selection):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The rows as dicts, in stored order."""
-        from shardmill.dataset.reading import decode_shard
+        from shardmill.dataset.shard_reader import decode_shard
 
         self.check_labels()
         for shard in self.shards:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from shardmill.ingest.sources.dates import filed_dates
-from shardmill.ingest.sources.listing import Lister
 from shardmill.schema.source import Source
+from shardmill.sources.dates import filed_dates
+from shardmill.sources.listing import Lister
 
 JOBS = Path(__file__).parents[2] / "jobs"
 TIMED = {"id": "int64", "ts": "timestamp"}

@@ -102,7 +102,7 @@ def test_a_nan_default_equals_itself(mill):
 
 def test_a_schema_left_by_a_crashed_run_lets_no_clash_in_and_blocks_nothing(days):
     days.publish(1, [1])
-    place = Store(days.mill.out).definition_place(2)
+    place = Store(days.mill.out).definition_location(2)
     crashed = Definition.of(days.mill.pipeline({"id": "string"}))
     place.write(StoredDefinition(definition=crashed).to_json())
     os.utime(place.path, (0, 0))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import shardmill
-from shardmill.dataset.statistics import statistics_of
+from shardmill.stats.stored import statistics_of
 from support.mill import rows_of
 
 STORED = Path(__file__).with_name("format-1")

@@ -8,7 +8,7 @@ import pytest
 
 import shardmill
 from shardmill.dataset import run
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.ingest import building
 from support.mill import rows_of
 
@@ -51,13 +51,13 @@ def test_an_open_dataset_keeps_its_rows_through_a_rebuild_and_a_vacuum(days, cli
 
 def test_a_reader_sees_the_old_day_until_the_manifest_is_written(days, monkeypatch):
     days.publish(1, [1, 2])
-    seen, write = [], Place.write
+    seen, write = [], Location.write
 
     def watched(place, content, **keys):
         seen.append(days.ids())
         write(place, content, **keys)
 
-    monkeypatch.setattr(Place, "write", watched)
+    monkeypatch.setattr(Location, "write", watched)
     days.publish(1, [3, 4])
     assert len(seen) > 2
     assert seen == [[1, 2]] * len(seen)

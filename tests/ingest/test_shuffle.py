@@ -14,16 +14,16 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 import shardmill
-from shardmill.dataset.reading import decode_shard
+from shardmill.dataset.shard_reader import decode_shard
 from shardmill.errors import InputError
 from shardmill.ingest import layout
 from shardmill.ingest.copies import Copies
-from shardmill.ingest.sources import pieces
 from shardmill.ingest.spark.depot import SWITCH, Depot
 from shardmill.ingest.spark.routing import routes_to
 from shardmill.ingest.spark.supervision import settings
 from shardmill.ingest.splitting import assign_splits
 from shardmill.schema.splits import Splits
+from shardmill.sources import splits
 
 FEATURES = {"n": "int64", "label": "int64"}
 SKEWED = [{"n": n, "label": 0} for n in range(5000)] + [{"n": 0, "label": 1}] * 5000
@@ -77,7 +77,7 @@ def test_no_empty_shard_is_listed(mill):
 def test_spark_and_a_single_process_write_the_same_shards_with_any_buckets(
     mill, spark, monkeypatch, shards
 ):
-    monkeypatch.setattr(pieces, "_LEAST_TASK_BYTES", 1 << 18)
+    monkeypatch.setattr(splits, "_LEAST_TASK_BYTES", 1 << 18)
     for name in "abc":
         mill.log(f"{name}.jsonl", [*SKEWED[:3000], {"n": "x"}])
     keys = {"splits": HALVES, "output": {"shards": {"train": shards}}}

@@ -16,7 +16,7 @@ import pytest
 
 from shardmill.cli import main
 from shardmill.dataset.run import now
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Store
 from shardmill.dataset.vacuum import find_garbage
 from support.clicks_site import SHARDMILL, contents
@@ -65,7 +65,7 @@ class Rebuild:
         return self.start(*arguments, command=[sys.executable, script, step, self.dataset])
 
     def staged(self, name):
-        return [path for path in (Place.of(self.dataset) / "runs").files() if f"/{name}" in path]
+        return [path for path in (Location.of(self.dataset) / "runs").files() if f"/{name}" in path]
 
     def check(self):
         """Returns which day the fault left."""
@@ -171,7 +171,7 @@ def test_the_object_store_stops_in_mid_write(tmp_path, store, bucket):
             store.start()
     assert output.splitlines()[-1].startswith("shardmill: ")
     # The server holds the first write until its volumes are back, and may land a retry of it late.
-    Place.of(f"s3://{bucket}/first-write").write(b"1")
+    Location.of(f"s3://{bucket}/first-write").write(b"1")
     assert rebuild.check() == "old"
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import shardmill
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from support.clicks_site import PIPELINE, SHARDMILL, Site, contents
 from support.mill import rows_of
 from support.servers import HOST, conf, free_port
@@ -20,7 +20,7 @@ def site(tmp_path, bucket):
 
 
 def test_of_many_creators_of_one_key_exactly_one_wins(bucket):
-    place = Place.of(f"s3://{bucket}/manifest.json")
+    place = Location.of(f"s3://{bucket}/manifest.json")
 
     def create(number):
         try:
@@ -36,7 +36,7 @@ def test_of_many_creators_of_one_key_exactly_one_wins(bucket):
 def test_spark_reads_from_and_writes_to_s3_what_a_disk_would_hold(site, tmp_path):
     site.run("daily", PIPELINE, "--master", "local[2]", *conf({"spark.ui.enabled": "false"}))
     assert contents(site.dataset) == Site(tmp_path).write_logs().expected()
-    assert not [path for path in Place.of(site.dataset).files() if "_staging" in path]
+    assert not [path for path in Location.of(site.dataset).files() if "_staging" in path]
 
 
 def test_a_dataset_on_s3_heals_is_verified_and_is_vacuumed(site, cli, monkeypatch):
@@ -59,7 +59,7 @@ def test_a_dataset_on_s3_heals_is_verified_and_is_vacuumed(site, cli, monkeypatc
     assert list(foreign.parent.parent.files()) == ["train/notes.txt"]
 
     assert cli("verify", PIPELINE).status == 0
-    shard = shardmill.load(site.dataset).shards[-1].place
+    shard = shardmill.load(site.dataset).shards[-1].location
     shard.write(shard.read()[:-9])
     assert str(shard) in cli("verify", PIPELINE).out
 
@@ -80,11 +80,11 @@ def test_a_wildcard_in_a_dataset_s_name_reaches_no_other_dataset(mill, bucket, c
     paths = [f"s3://{bucket}/{name}" for name in ("v1", "v[1]", "v*")]
     for path in paths * 2:
         mill.build({"id": "int64"}, output={"path": path})
-    before = Place.of(paths[0]).files()
+    before = Location.of(paths[0]).files()
     for path in paths[1:]:
         assert "Removed 1 run," in cli("vacuum", path, "--retain", "0").err
         assert rows_of(shardmill.load(path)) == [{"id": 1}]
-    assert Place.of(paths[0]).files() == before
+    assert Location.of(paths[0]).files() == before
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from google.protobuf import text_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.records.arrays import Strings
+from shardmill.kernels.arrays import Strings
 from shardmill.records.assemble import assemble, encode
 from shardmill.records.cells import encode_cells
 from shardmill.records.decode import Decoder

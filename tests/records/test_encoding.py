@@ -3,7 +3,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 
 from shardmill import Schema
-from shardmill.records.arrays import Strings
+from shardmill.kernels.arrays import Strings
 from shardmill.records.assemble import encode
 from shardmill.records.decode import Decoder
 from shardmill.schema.spec import build_parser, python_source

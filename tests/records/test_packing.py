@@ -3,7 +3,7 @@ import tensorflow as tf
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from shardmill.records.arrays import Strings
+from shardmill.kernels.arrays import Strings
 from shardmill.records.cells import encode_cells
 from shardmill.records.decode import Decoder
 from shardmill.records.packing import records_of

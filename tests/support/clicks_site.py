@@ -7,7 +7,7 @@ import sys
 
 import shardmill
 from shardmill.cli.demo_logs import DAYS, make_log
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.dataset.verify import problems_of
 from support.servers import ROOT, Process
 
@@ -32,7 +32,7 @@ class Site:
     def write_logs(self, days=DAYS, rows=3000):
         for day in days:
             text = "".join(f"{line}\n" for line in make_log(day, rows).lines)
-            Place.of(f"{self.logs}/{day}/events.jsonl.gz").write(gzip.compress(text.encode(), 1))
+            Location.of(f"{self.logs}/{day}/events.jsonl.gz").write(gzip.compress(text.encode(), 1))
         return self
 
     def start(self, *command, env=os.environ, **options):

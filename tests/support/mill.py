@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import shardmill
-from shardmill.dataset.reading import decode_shard
 from shardmill.dataset.rejects import latest_runs, read_rejects
 from shardmill.dataset.run import Allowed
+from shardmill.dataset.shard_reader import decode_shard
 from shardmill.dataset.store import Store, as_day
 from shardmill.ingest.building import build_day
 from shardmill.ingest.spark.session import LazySpark

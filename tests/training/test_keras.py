@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 import shardmill
-from shardmill.dataset.vocabularies import extend_vocabularies
 from shardmill.errors import PipelineError
+from shardmill.stats.vocabularies import extend_vocabularies
 from support.mill import Mill
 
 FEATURES = {

@@ -4,15 +4,15 @@ from argparse import Namespace
 
 from shardmill.api import load
 from shardmill.cli.common import dataset_path, say, selected
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 
 
 def report(arguments: Namespace) -> None:
-    from shardmill.cli.report.page import page
+    from shardmill.stats.report.page import page
 
     content = page(selected(arguments))
     if arguments.output:
-        Place.of(arguments.output).write(content.encode())
+        Location.of(arguments.output).write(content.encode())
         say(f"Wrote {arguments.output}")
     else:
         print(content)

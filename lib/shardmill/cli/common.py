@@ -33,11 +33,3 @@ def overridden_pipeline(arguments: Namespace) -> Pipeline:
 def say(message: str) -> None:
     """Results go to stdout; this is for everything else."""
     print(message, file=sys.stderr)
-
-
-def size_of(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"

@@ -15,7 +15,7 @@ from shardmill.cli.common import say
 from shardmill.cli.demo_logs import DAYS, PIPELINE, best_auc, make_log
 from shardmill.cli.summary import summary
 from shardmill.dataset.run import Allowed
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.errors import PipelineError
 from shardmill.ingest.building import build_day
 from shardmill.ingest.spark.session import LazySpark
@@ -64,7 +64,7 @@ def _write_own(folder: Path, files: Mapping[Path, bytes]) -> None:
             raise PipelineError(f"{path} has been changed, so it is left alone: {way}")
     own.update(map(_digest, files.values()))
     for path, content in {receipt: "\n".join(sorted(own)).encode(), **files}.items():
-        Place.of(path).write(content)
+        Location.of(path).write(content)
 
 
 def _digest(content: bytes) -> str:

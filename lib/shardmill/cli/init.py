@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from shardmill.cli.common import say
-from shardmill.ingest.infer.propose import propose
+from shardmill.infer.propose import propose
 
 
 def init(arguments: Namespace) -> None:

@@ -7,12 +7,13 @@ from argparse import Namespace
 from typing import Any
 
 from shardmill.api import Dataset, load
-from shardmill.cli.common import dataset_path, is_pipeline_file, say, selected, size_of
+from shardmill.cli.common import dataset_path, is_pipeline_file, say, selected
 from shardmill.dataset.store import Store, as_day, day_name
 from shardmill.schema.pbtxt import pbtxt_source
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import Schema
 from shardmill.schema.spec import python_source
+from shardmill.stats.report.wording import size_of
 
 
 def spec(arguments: Namespace) -> None:
@@ -26,7 +27,7 @@ def spec(arguments: Namespace) -> None:
 
 
 def head(arguments: Namespace) -> None:
-    from shardmill.dataset.reading import decode_shard
+    from shardmill.dataset.shard_reader import decode_shard
     from shardmill.records.json_rows import json_rows
 
     dataset = selected(arguments)
@@ -72,13 +73,15 @@ def rejects(arguments: Namespace) -> None:
     for run in runs:
         if run.failure.exists():
             say(f"The latest run of {day_name(run.day)} was not published; these are its rejects.")
-    places = [run.rejects for run in runs]
+    locations = [run.rejects for run in runs]
     if arguments.all:
-        for batch in read_rejects(places):
+        for batch in read_rejects(locations):
             for row in batch.to_pylist():
                 print(json.dumps(row, default=lambda raw: raw.decode(errors="backslashreplace")))
     else:
-        print("\n".join(map(str, count_reasons(places, arguments.n))) or "No rows were rejected.")
+        print(
+            "\n".join(map(str, count_reasons(locations, arguments.n))) or "No rows were rejected."
+        )
 
 
 def _schema_facts(schema: Schema) -> dict[str, Any]:

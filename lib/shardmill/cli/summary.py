@@ -1,10 +1,10 @@
 """What a build says when it has published a day."""
 
-from shardmill.cli.common import size_of
 from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.run import Run
-from shardmill.dataset.statistics import read_day
 from shardmill.dataset.store import Store
+from shardmill.stats.report.wording import size_of
+from shardmill.stats.stored import read_day
 
 _SHOWN_CHANGES = 3
 

@@ -6,11 +6,12 @@ from argparse import Namespace
 
 from tqdm import tqdm
 
-from shardmill.cli.common import dataset_path, say, selected, size_of
+from shardmill.cli.common import dataset_path, say, selected
 from shardmill.dataset.run import now
 from shardmill.dataset.store import Store
 from shardmill.dataset.vacuum import find_garbage
 from shardmill.errors import DatasetError, PipelineError
+from shardmill.stats.report.wording import size_of
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 

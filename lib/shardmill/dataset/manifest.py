@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.errors import DatasetError
 from shardmill.schema.evolution import Definition
 from shardmill.schema.pipeline import Compression
@@ -24,7 +24,7 @@ class Document(_Frozen):
     format_version: int = FORMAT_VERSION
 
     @classmethod
-    def parse(cls, content: bytes, place: Place) -> Self:
+    def parse(cls, content: bytes, location: Location) -> Self:
         version = FORMAT_VERSION
         try:
             document = cls.model_validate_json(content)
@@ -35,9 +35,11 @@ class Document(_Frozen):
             version = _version_of(content)
         if version > FORMAT_VERSION:
             raise DatasetError(
-                f"{place} has format version {version}: upgrade shardmill to read it"
+                f"{location} has format version {version}: upgrade shardmill to read it"
             )
-        raise DatasetError(f"{place} is damaged: restore it, or delete it and build its day again")
+        raise DatasetError(
+            f"{location} is damaged: restore it, or delete it and build its day again"
+        )
 
     def to_json(self) -> bytes:
         return self.model_dump_json(by_alias=True).encode()

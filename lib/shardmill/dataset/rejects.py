@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill.dataset.run import RUN_NAME, Run
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Day, Store, is_between, named_day
 
 REJECTS = pa.schema(
@@ -57,17 +57,17 @@ def latest_runs(store: Store, start: Day = None, end: Day = None) -> list[Run]:
     return sorted(runs.values(), key=lambda run: str(run.day))
 
 
-def read_rejects(places: Iterable[Place]) -> Iterator[pa.RecordBatch]:
-    for place in places:
-        if place.exists():
-            with place.open() as stream:
+def read_rejects(locations: Iterable[Location]) -> Iterator[pa.RecordBatch]:
+    for location in locations:
+        if location.exists():
+            with location.open() as stream:
                 yield from pq.ParquetFile(stream).iter_batches(4096)
 
 
-def count_reasons(places: Iterable[Place], examples: int) -> list[Reason]:
+def count_reasons(locations: Iterable[Location], examples: int) -> list[Reason]:
     """Most common first."""
     reasons: dict[str, Reason] = {}
-    for batch in read_rejects(places):
+    for batch in read_rejects(locations):
         table = pa.table(batch).append_column("row", pa.array(range(len(batch))))
         groups = table.group_by(["feature", "reason"], use_threads=False).aggregate(
             [("row", "list")]

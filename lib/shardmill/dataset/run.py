@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardmill.dataset.manifest import Manifest, StoredDefinition
-from shardmill.dataset.storage import Place, overlapped
+from shardmill.dataset.storage import Location, overlapped
 from shardmill.dataset.store import Day, Store, day_name
 from shardmill.errors import DatasetError, InputError, PipelineError
 from shardmill.schema.evolution import Definition, check_evolution, clashes
@@ -53,38 +53,38 @@ class Run:
         return cls(store, day, new_run_name(), store.last_version(day), allowed)
 
     @property
-    def folder(self) -> Place:
-        return self.store.run_place(self.day, self.name)
+    def folder(self) -> Location:
+        return self.store.run_location(self.day, self.name)
 
     @property
-    def staging(self) -> Place:
+    def staging(self) -> Location:
         """What tasks write. It is gone once the run has ended."""
         return self.folder / "_staging"
 
     @property
-    def claim(self) -> Place:
+    def claim(self) -> Location:
         """Written first, and once. A run that has lost it to `vacuum` must not publish."""
         return self.staging / "claim"
 
     @property
-    def heartbeat(self) -> Place:
+    def heartbeat(self) -> Location:
         """Written again and again while the run's driver is alive."""
         return self.staging / "heartbeat"
 
     @property
-    def rejects(self) -> Place:
+    def rejects(self) -> Location:
         return self.folder / "rejects.parquet"
 
     @property
-    def statistics(self) -> Place:
+    def statistics(self) -> Location:
         return self.folder / "statistics.json"
 
     @property
-    def inputs(self) -> Place:
+    def inputs(self) -> Location:
         return self.folder / "inputs.json"
 
     @property
-    def failure(self) -> Place:
+    def failure(self) -> Location:
         """Holds the message of a run that was refused for its data."""
         return self.folder / "failure.txt"
 
@@ -120,8 +120,8 @@ class Run:
                     "published: run it again"
                 )
             try:
-                place = self.store.manifest_place(self.day, last + 1)
-                place.write(manifest.to_json(), replace=False)
+                location = self.store.manifest_location(self.day, last + 1)
+                location.write(manifest.to_json(), replace=False)
             except FileExistsError:
                 continue
             return manifest
@@ -168,7 +168,7 @@ class Run:
             files = [self.folder / p for p in self.folder.files() if not p.startswith("_staging/")]
             above = [self.folder.parent, self.store.root / "runs", self.store.root]
             folders = {self.folder, *above, self.store.root.parent, *(f.parent for f in files)}
-            overlapped(Place.sync, [*files, *folders])
+            overlapped(Location.sync, [*files, *folders])
 
     def _binding(self, last: int) -> list[int]:
         """The numbers of the definitions that this day has to fit, newest first."""
@@ -177,7 +177,7 @@ class Run:
         numbers = {manifest.definition for manifest in current if manifest.day != self.day}
         # A fresh definition that no manifest names belongs to a run that is about to publish.
         for number in range(newest + 1, last + 1):
-            written = self.store.definition_place(number).modified()
+            written = self.store.definition_location(number).modified()
             if written and now() - written < SILENCE:
                 numbers.add(number)
         return sorted(numbers, reverse=True)
@@ -188,7 +188,7 @@ class Run:
             if is_same:
                 return last
             try:
-                self.store.definition_place(last + 1).write(stored.to_json(), replace=False)
+                self.store.definition_location(last + 1).write(stored.to_json(), replace=False)
             except FileExistsError:
                 continue
             return last + 1

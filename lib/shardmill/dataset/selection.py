@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from shardmill.dataset.manifest import Accounts, Manifest
 from shardmill.dataset.run import Run
-from shardmill.dataset.storage import Place, overlapped
+from shardmill.dataset.storage import Location, overlapped
 from shardmill.dataset.store import Day, DayLike, Store, as_day, day_name, is_between
 from shardmill.errors import DatasetError, PipelineError, suggest
 from shardmill.schema.evolution import Definition, clashes
@@ -17,7 +17,7 @@ from shardmill.schema.schema import Schema
 
 
 class Shard(NamedTuple):
-    folder: Place
+    folder: Location
     name: str
     day: Day
     split: str
@@ -28,12 +28,12 @@ class Shard(NamedTuple):
     rows_per_record: int = 1
 
     @property
-    def place(self) -> Place:
+    def location(self) -> Location:
         return self.folder / self.name
 
     def damaged(self, problem: str) -> DatasetError:
         day = day_name(self.day) if self.day else "the dataset"
-        return DatasetError(f"cannot read the shard {self.place}: {problem}. Build {day} again.")
+        return DatasetError(f"cannot read the shard {self.location}: {problem}. Build {day} again.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,7 +114,7 @@ class Selection:
 
     def files(self) -> list[str]:
         """The paths, or URIs, of the shards."""
-        return [str(shard.place) for shard in self.shards]
+        return [str(shard.location) for shard in self.shards]
 
     def run_of(self, manifest: Manifest) -> Run:
         return Run(self.store, manifest.day, manifest.run)

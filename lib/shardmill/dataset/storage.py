@@ -1,4 +1,4 @@
-"""A place in any file system that fsspec knows."""
+"""A location in any file system that fsspec knows."""
 
 import datetime as dt
 import errno
@@ -43,31 +43,31 @@ def as_os_errors() -> Iterator[None]:
 
 
 def _naming_itself[F: Callable[..., Any]](method: F) -> F:
-    """Any failure is an OSError that names the place."""
+    """Any failure is an OSError that names the location."""
 
     @functools.wraps(method)
-    def call(place: Place, *arguments: Any, **keys: Any) -> Any:
+    def call(location: Location, *arguments: Any, **keys: Any) -> Any:
         try:
             with as_os_errors():
-                return method(place, *arguments, **keys)
+                return method(location, *arguments, **keys)
         except OSError as error:
             if error.filename:
                 raise
             problem = error.strerror or str(error)
-            raise type(error)(error.errno or errno.EIO, problem, str(place)) from error
+            raise type(error)(error.errno or errno.EIO, problem, str(location)) from error
 
     return cast(F, call)
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """A path and its URI scheme. It holds no connection or credentials, so tasks can carry it."""
 
     scheme: str
     path: str
 
     @classmethod
-    def of(cls, location: str | os.PathLike[str]) -> Place:
+    def of(cls, location: str | os.PathLike[str]) -> Location:
         text = check_scheme(os.fspath(location))
         scheme, _, rest = text.partition("://") if "://" in text else ("file", "", text)
         if scheme == "file":
@@ -83,8 +83,8 @@ class Place:
         return self.path.rpartition("/")[2]
 
     @property
-    def parent(self) -> Place:
-        return Place(self.scheme, self.path.rpartition("/")[0])
+    def parent(self) -> Location:
+        return Location(self.scheme, self.path.rpartition("/")[0])
 
     @property
     def uri(self) -> str:
@@ -101,17 +101,17 @@ class Place:
             way = f"in a checkout of shardmill, run pip install '.[{extra}]'" if extra else error
             raise SetupError(f"cannot open {self}: {way}") from None
 
-    def __truediv__(self, name: str) -> Place:
-        return Place(self.scheme, f"{self.path}/{name}")
+    def __truediv__(self, name: str) -> Location:
+        return Location(self.scheme, f"{self.path}/{name}")
 
     def __str__(self) -> str:
         return self.path if self.is_local else self.uri
 
-    def found(self, listed: str) -> Place:
-        """The place of a name that this one's file system listed."""
+    def found(self, listed: str) -> Location:
+        """The location of a name that this one's file system listed."""
         if self.is_local or not listed.startswith("/"):
-            return Place(self.scheme, listed)
-        return Place(self.scheme, self.path.partition("/")[0] + listed)  # HDFS omits the host.
+            return Location(self.scheme, listed)
+        return Location(self.scheme, self.path.partition("/")[0] + listed)  # HDFS omits the host.
 
     @_naming_itself
     def exists(self) -> bool:
@@ -147,8 +147,8 @@ class Place:
             listed = self.fs.ls(str(self), detail=True)
         except FileNotFoundError, NotADirectoryError:
             return {}
-        places = ((self.found(entry["name"].rstrip("/")), entry) for entry in listed)
-        return {place.name: entry for place, entry in places if place != self}
+        locations = ((self.found(entry["name"].rstrip("/")), entry) for entry in listed)
+        return {location.name: entry for location, entry in locations if location != self}
 
     def files(self) -> dict[str, int]:
         """The size of each file below the folder, by relative path. No link is followed."""
@@ -198,7 +198,7 @@ class Place:
 
     # An object store's `mv` and `rm` would take * and [ in a path for a pattern.
     @_naming_itself
-    def move_to(self, target: Place) -> None:
+    def move_to(self, target: Location) -> None:
         if self._is_object_store:
             self.fs.cp_file(str(self), str(target))
             self.remove_file()
@@ -215,7 +215,7 @@ class Place:
         """Delete a file, or a folder with all it holds, if it is there."""
         with suppress(FileNotFoundError):
             if self._is_object_store:
-                overlapped(Place.remove_file, map(self.found, self.fs.find(str(self))))
+                overlapped(Location.remove_file, map(self.found, self.fs.find(str(self))))
             else:
                 self.fs.rm(str(self), recursive=True)
 
@@ -243,7 +243,7 @@ class Place:
                 raise FileExistsError(errno.EEXIST, "it is there already") from error
             raise
 
-    def _link_to(self, target: Place) -> None:
+    def _link_to(self, target: Location) -> None:
         if self.is_local:
             try:
                 return os.link(self.path, target.path)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from shardmill.dataset.manifest import Manifest, StoredDefinition
-from shardmill.dataset.storage import Place, overlapped
+from shardmill.dataset.storage import Location, overlapped
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.schema.evolution import Definition
 
@@ -47,15 +47,15 @@ class Store:
     """Reads what is there now; every call looks again."""
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
-        self.root = Place.of(root)
+        self.root = Location.of(root)
 
-    def manifest_place(self, day: Day, version: int) -> Place:
+    def manifest_location(self, day: Day, version: int) -> Location:
         return self.root / f"manifests/{day_name(day)}.{version:06}.json"
 
-    def definition_place(self, number: int) -> Place:
+    def definition_location(self, number: int) -> Location:
         return self.root / f"schemas/{number:06}.json"
 
-    def run_place(self, day: Day, run: str) -> Place:
+    def run_location(self, day: Day, run: str) -> Location:
         return self.root / f"runs/{day_name(day)}/{run}"
 
     def versions(self) -> dict[Day, list[int]]:
@@ -71,9 +71,9 @@ class Store:
         return self.versions().get(day, [0])[-1]
 
     def manifests(self, versions: Iterable[tuple[Day, int]]) -> list[Manifest]:
-        places = [self.manifest_place(*version) for version in versions]
-        contents = map(_read, places) if self.root.is_local else overlapped(_read, places)
-        return list(map(Manifest.parse, contents, places, strict=True))
+        locations = [self.manifest_location(*version) for version in versions]
+        contents = map(_read, locations) if self.root.is_local else overlapped(_read, locations)
+        return list(map(Manifest.parse, contents, locations, strict=True))
 
     def current(self, start: Day = None, end: Day = None) -> list[Manifest]:
         """The newest manifest of each day, both ends included."""
@@ -91,12 +91,12 @@ class Store:
         return self.stored_definition(number).definition
 
     def stored_definition(self, number: int) -> StoredDefinition:
-        place = self.definition_place(number)
-        return StoredDefinition.parse(_read(place), place)
+        location = self.definition_location(number)
+        return StoredDefinition.parse(_read(location), location)
 
 
-def _read(place: Place) -> bytes:
+def _read(location: Location) -> bytes:
     try:
-        return place.read()
+        return location.read()
     except FileNotFoundError:
-        raise DatasetError(f"{place} is missing: restore it, or build its days again") from None
+        raise DatasetError(f"{location} is missing: restore it, or build its days again") from None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardmill.dataset.run import RUN_NAME, SILENCE, Run, start_of
-from shardmill.dataset.storage import DRAFT_NAME, Place, overlapped
+from shardmill.dataset.storage import DRAFT_NAME, Location, overlapped
 from shardmill.dataset.store import DAY_NAME, Day, Store, named_day
 from shardmill.errors import DatasetError
 
@@ -23,12 +23,12 @@ class Garbage:
     since: dt.datetime
     files: dict[str, int]
     """The size of each file that the run wrote, by its path in the run's folder."""
-    manifest: Place | None = None
+    manifest: Location | None = None
 
     def remove(self) -> None:
         """First goes what could still make the run visible, so that a crash leaves no torn day."""
         (self.manifest or self.run.claim).remove_file()
-        overlapped(Place.remove_file, [self.run.folder / path for path in self.files])
+        overlapped(Location.remove_file, [self.run.folder / path for path in self.files])
         self.run.folder.prune()
 
 
@@ -41,7 +41,7 @@ def find_garbage(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Ite
     if not (runs or store.versions()):
         raise DatasetError(f"there is no dataset at {store.root}")
     current = {(manifest.day, manifest.run) for manifest in store.current()}
-    staged = overlapped(Place.files, [run.staging for run in runs])
+    staged = overlapped(Location.files, [run.staging for run in runs])
     for run, files in zip(runs, staged, strict=True):
         if files or (run.day, run.name) not in current:
             garbage = _judge(run, moment)
@@ -50,7 +50,7 @@ def find_garbage(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Ite
 
 
 def _judge(run: Run, moment: dt.datetime) -> Garbage | None:
-    times = (place.modified() for place in (run.claim, run.heartbeat, run.failure))
+    times = (location.modified() for location in (run.claim, run.heartbeat, run.failure))
     since = max(time for time in (*times, start_of(run.name)) if time)
     if moment - since < SILENCE and run.staging.files():
         return None
@@ -62,8 +62,8 @@ def _judge(run: Run, moment: dt.datetime) -> Garbage | None:
     if index < 0:
         reason = "refused" if "failure.txt" in files else "abandoned"
     elif index < len(history) - 1:
-        place = run.store.manifest_place(run.day, numbers[index])
-        return Garbage(run, "superseded", history[index + 1].published, files, place)
+        location = run.store.manifest_location(run.day, numbers[index])
+        return Garbage(run, "superseded", history[index + 1].published, files, location)
     else:
         reason = "leftover"
         files = {path: size for path, size in files.items() if path.startswith("_staging/")}
@@ -72,16 +72,16 @@ def _judge(run: Run, moment: dt.datetime) -> Garbage | None:
 
 def _runs(store: Store) -> list[Run]:
     def runs_of(day: Day) -> list[Run]:
-        folder = store.run_place(day, "").parent
+        folder = store.run_location(day, "").parent
         return [Run(store, day, name) for name in _folders(folder, RUN_NAME)]
 
     days = map(named_day, _folders(store.root / "runs", DAY_NAME))
     return [run for runs in overlapped(runs_of, days) for run in runs]
 
 
-def _folders(place: Place, pattern: str) -> list[str]:
+def _folders(location: Location, pattern: str) -> list[str]:
     return sorted(
         name
-        for name, entry in place.entries().items()
+        for name, entry in location.entries().items()
         if entry["type"] == "directory" and re.fullmatch(pattern, name)
     )

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from shardmill.dataset.reading import decode_shard
 from shardmill.dataset.selection import Selection, Shard
+from shardmill.dataset.shard_reader import decode_shard
 from shardmill.errors import DatasetError
 
 

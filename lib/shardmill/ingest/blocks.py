@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.ingest.rows import Rows
-from shardmill.records.arrays import Spans, Strings, empty, number_array, numbers_of, offsets_of
-from shardmill.records.jit import Bytes, Ints, OutBytes, OutInts, kernel
-from shardmill.records.machine import copy_bytes, load_word, store_word
+from shardmill.kernels.arrays import Spans, Strings, empty, number_array, numbers_of, offsets_of
+from shardmill.kernels.jit import Bytes, Ints, OutBytes, OutInts, kernel
+from shardmill.kernels.memory import copy_bytes, load_word, store_word
 
 BLOCKS = pa.schema({"bucket": pa.int32(), "rows": pa.int64(), "block": pa.binary()})
 ROW_HEAD = 16  # The key and the size of the cells.

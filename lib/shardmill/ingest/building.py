@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from shardmill.conform.sql import check_sql
 from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.run import Allowed, Run, now
 from shardmill.dataset.storage import as_os_errors
@@ -11,7 +12,6 @@ from shardmill.dataset.store import Day, Store
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.ingest.background import repeating
 from shardmill.ingest.closing import close
-from shardmill.ingest.conform.sql import check_sql
 from shardmill.ingest.inline import run_inline
 from shardmill.ingest.inputs import Inputs, Survey
 from shardmill.ingest.intake import Intake
@@ -19,12 +19,12 @@ from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Layout
 from shardmill.ingest.outlet import Outlet, write_natively
 from shardmill.ingest.preview import estimate_sizes
-from shardmill.ingest.sources.pieces import cut_from, plan_tasks, work_of
-from shardmill.ingest.sources.reader import cutting_test
 from shardmill.ingest.spark.session import LazySpark
 from shardmill.ingest.steps.events import check_known_at
 from shardmill.schema.evolution import Definition
 from shardmill.schema.pipeline import Pipeline
+from shardmill.sources.reader import cutting_test
+from shardmill.sources.splits import cut_from, plan_tasks, work_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -2,12 +2,10 @@
 
 import re
 
-from shardmill.dataset.figures import Statistics
 from shardmill.dataset.manifest import Accounts, Manifest, ShardEntry
 from shardmill.dataset.rejects import count_reasons
 from shardmill.dataset.run import Superseded
-from shardmill.dataset.statistics import merge, read_in_groups
-from shardmill.dataset.storage import Place, overlapped
+from shardmill.dataset.storage import Location, overlapped
 from shardmill.errors import DatasetError, InputError
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.intake import Intake
@@ -16,14 +14,16 @@ from shardmill.ingest.ledger import Tally
 from shardmill.ingest.outlet import Receipt, receipts_of, staged_files
 from shardmill.ingest.review import review
 from shardmill.ingest.shrinkage import check_shrinkage
-from shardmill.ingest.sources.listing import NoInput
 from shardmill.records.compression import EXTENSIONS
 from shardmill.schema.evolution import Definition
+from shardmill.sources.listing import NoInput
+from shardmill.stats.figures import Statistics
+from shardmill.stats.stored import merge, read_in_groups
 
 _UNSHARED = "`output.path` must be storage that the driver and all executors share"
 
 
-def connector_folder(job: Job) -> Place:
+def connector_folder(job: Job) -> Location:
     return job.run.staging / "connector"
 
 
@@ -61,7 +61,7 @@ def _read_receipts(job: Job) -> tuple[list[Receipt], dict[int, Statistics]]:
     places = [folder / name for name in sorted(folder.entries()) if name.endswith(".json")]
     receipts: list[Receipt] = []
     totals: dict[int, Statistics] = {}
-    for read in read_in_groups(Place.read, places):
+    for read in read_in_groups(Location.read, places):
         group = list(map(Receipt.model_validate_json, read))
         for split in {split for receipt in group for split in receipt.statistics}:
             parts = [receipt.statistics.pop(split, {}) for receipt in group]
@@ -101,7 +101,7 @@ def _place_shards(job: Job, receipts: list[Receipt]) -> dict[str, list[ShardEntr
     staged = _staged(job)
     extension = EXTENSIONS[job.pipeline.output.compression]
     entries: dict[str, list[ShardEntry]] = {}
-    moves: dict[Place, Place] = {}
+    moves: dict[Location, Location] = {}
     for index, split in enumerate(job.pipeline.split_names):
         shards = [(s.number, r.task, s) for r in receipts for s in r.shards if s.split == index]
         entries[split] = []
@@ -119,10 +119,10 @@ def _place_shards(job: Job, receipts: list[Receipt]) -> dict[str, list[ShardEntr
     return entries
 
 
-def _staged(job: Job) -> dict[str | int, tuple[Place, int]]:
+def _staged(job: Job) -> dict[str | int, tuple[Location, int]]:
     """The place and size of our own files by name, and of the connector's by task."""
     native, connector = staged_files(job), connector_folder(job)
-    files: dict[str | int, tuple[Place, int]] = {
+    files: dict[str | int, tuple[Location, int]] = {
         name: (native / name, entry["size"]) for name, entry in native.entries().items()
     }
     for name, entry in connector.entries().items():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardmill.records.jit import Ints, OutGrid, OutInts, kernel
+from shardmill.kernels.jit import Ints, OutGrid, OutInts, kernel
 
 
 class Copies:

@@ -13,10 +13,10 @@ from shardmill.errors import PipelineError, SetupError, ShardmillError
 from shardmill.ingest.building import build_day, check_call
 from shardmill.ingest.inputs import Survey, TooEarly
 from shardmill.ingest.shrinkage import Shrunk, has_only_lost_files
-from shardmill.ingest.sources.listing import NoInput
 from shardmill.ingest.spark.session import LazySpark
 from shardmill.schema.evolution import Definition
 from shardmill.schema.pipeline import Pipeline
+from shardmill.sources.listing import NoInput
 
 type Status = Literal["built", "due", "up_to_date", "waiting", "failed"]
 _DAY = dt.timedelta(days=1)

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from shardmill.ingest.conform.conformer import Conformer
-from shardmill.ingest.conform.days import Days
-from shardmill.ingest.conform.sql import as_sql_type
+from shardmill.conform.conformer import Conformer
+from shardmill.conform.days import Days
+from shardmill.conform.sql import as_sql_type
 from shardmill.ingest.ledger import Clerk
-from shardmill.ingest.parcels import Parcel
 from shardmill.ingest.rows import Rows
-from shardmill.records.arrays import Strings, gathered, is_present, numbers_of
+from shardmill.kernels.arrays import Strings, gathered, is_present, numbers_of
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import portable_type
+from shardmill.sources.input_batch import InputBatch
 
 _READING = {"format", "missing", "separator", "nulls", "fill"}
 _SLICE_BYTES = 32 << 10  # Spark counts its batches in rows, so these must stay small.
@@ -64,7 +64,7 @@ class DeclaredIntake:
         }
         self.schema = pa.schema(typed)
 
-    def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
+    def __call__(self, parcels: Iterable[InputBatch]) -> Iterator[Rows]:
         clerk = Clerk(self._conformer)
         for parcel in parcels:
             columns = self._conformer(parcel.batch) if len(parcel.batch) else {}

@@ -8,20 +8,22 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmill.dataset.storage import Place, overlapped
-from shardmill.ingest.conform.cursor import plain
+from shardmill.conform.cursor import plain
+from shardmill.dataset.storage import Location, overlapped
 from shardmill.ingest.job import Job
-from shardmill.ingest.parcels import Parcel
-from shardmill.ingest.sources.batch import Batch, Request, root_names
-from shardmill.ingest.sources.json_values import Json
-from shardmill.records.arrays import Spans, Strings, is_present, numbers_of, offsets_of
-from shardmill.records.hashing import scrambled, xxh64
-from shardmill.records.jit import Ints
+from shardmill.kernels.arrays import Spans, Strings, is_present, numbers_of, offsets_of
+from shardmill.kernels.hashing import scrambled, xxh64
+from shardmill.kernels.jit import Ints
+from shardmill.sources.batch import Batch, Request, root_names
+from shardmill.sources.input_batch import InputBatch
+from shardmill.sources.json_values import Json
 
 _HASHED_COLUMNS = 4  # Enough to tell other rows from the same ones, at no cost that shows.
 
 
-def counted(parcels: Iterable[Parcel], job: Job, requests: list[Request]) -> Iterator[Parcel]:
+def counted(
+    parcels: Iterable[InputBatch], job: Job, requests: list[Request]
+) -> Iterator[InputBatch]:
     """Pass the parcels on, and count each once it has been conformed.
 
     Counts are kept by their place in the input, so a task that runs twice changes none.
@@ -40,7 +42,7 @@ def counted(parcels: Iterable[Parcel], job: Job, requests: list[Request]) -> Ite
         totals = np.diff([edges, offsets_of(used)[edges], offsets_of(hashes)[edges]]).T
         for part, total in zip(parts, totals, strict=True):
             assert part.batch.file
-            ranges, key = counts[part.batch.file.place.uri], f"{part.piece} {part.offset}"
+            ranges, key = counts[part.batch.file.location.uri], f"{part.split} {part.offset}"
             ranges[key] = ranges.get(key, 0) + total
     if counts:
         text = json.dumps(counts, default=np.ndarray.tolist)
@@ -51,13 +53,13 @@ def read_counts(job: Job) -> dict[str, list[int]]:
     """By each file's URI: its rows, those that were used, and their checksum."""
     places = [_folder(job) / name for name in _folder(job).entries() if name.endswith(".json")]
     files: dict[str, dict[str, list[int]]] = defaultdict(dict)
-    for text in overlapped(Place.read, places):
+    for text in overlapped(Location.read, places):
         for uri, ranges in json.loads(text).items():
             files[uri] |= ranges
     return {uri: np.sum(list(ranges.values()), axis=0).tolist() for uri, ranges in files.items()}
 
 
-def _folder(job: Job) -> Place:
+def _folder(job: Job) -> Location:
     return job.run.staging / "counts"
 
 

@@ -11,7 +11,7 @@ from shardmill.ingest.job import Job
 from shardmill.ingest.ledger import Tally
 from shardmill.ingest.rows import CELLS, LEDGER, Rows
 from shardmill.ingest.steps.sample import is_sampled
-from shardmill.records.arrays import (
+from shardmill.kernels.arrays import (
     Spans,
     Strings,
     as_flags,
@@ -20,10 +20,10 @@ from shardmill.records.arrays import (
     numbers_of,
     single_chunk,
 )
+from shardmill.kernels.hashing import scrambled
 from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells, join_cells
 from shardmill.records.decode import Decoder
-from shardmill.records.hashing import scrambled
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import Schema, arrow_type
 

@@ -8,16 +8,22 @@ from shardmill.ingest.file_counts import counted
 from shardmill.ingest.finishing import finished
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.outlet import Outlet
-from shardmill.ingest.parcels import read_parcels
 from shardmill.ingest.sorting import Spill
-from shardmill.ingest.sources.pieces import Piece
+from shardmill.sources.input_batch import read_splits
+from shardmill.sources.splits import FileSplit
 
 _MOST_HELD_BYTES = 128 << 20
 
 
-def run_inline(tasks: list[list[Piece]], outlet: Outlet) -> None:
+def run_inline(tasks: list[list[FileSplit]], outlet: Outlet) -> None:
     job, intake, layout = outlet.job, Intake(outlet.job), outlet.layout
-    parcels = read_parcels(chain(*tasks), job, job.pipeline.source, intake.requests)
+    parcels = read_splits(
+        chain(*tasks),
+        job.pipeline.source,
+        intake.requests,
+        job.batch_rows(intake.requests),
+        job.day,
+    )
     with Spill(_MOST_HELD_BYTES) as spill:
         for rows in finished(job, intake(counted(parcels, job, intake.requests))):
             for bucket, runs in by_bucket(

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shardmill.dataset.run import now
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Day
-from shardmill.ingest.sources.dates import filed_dates
-from shardmill.ingest.sources.listing import InputFile, Lister, NoInput, NoMarker, list_inputs
 from shardmill.ingest.spark.session import LazySpark
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import SideInput, Source
+from shardmill.sources.dates import filed_dates
+from shardmill.sources.listing import InputFile, Lister, NoInput, NoMarker, list_inputs
 
 _MAIN = "source"
 
@@ -71,7 +71,7 @@ class Survey:
                     date = day + dt.timedelta(offset)
                     whole.earlier[date] = self._of_day(date, whole, has_frame)
         for part, files in whole.files.items():
-            files[:] = {file.place: file for file in files}.values()
+            files[:] = {file.location: file for file in files}.values()
             if files:
                 whole.fingerprint[part] = _digest((f.relative, f.size, f.version) for f in files)
         whole.own, whole.also = own.own, own.also
@@ -90,7 +90,7 @@ class Survey:
         self, name: str, day: Day, offsets: Iterable[int], whole: Inputs
     ) -> list[InputFile]:
         source = self._sources[name]
-        files: dict[Place, InputFile] = {}
+        files: dict[Location, InputFile] = {}
         for offset in (n for n in offsets if not n or (day and source.is_dated)):
             date = day and day + dt.timedelta(days=offset)
             try:
@@ -99,7 +99,7 @@ class Survey:
                 elif source.path:
                     for filed in source.filing_dates(date) if source.has_dated_location else ():
                         whole.files.setdefault(_part(name, filed), [])
-                    files |= {file.place: file for file in self._files(name, date)}
+                    files |= {file.location: file for file in self._files(name, date)}
             except NoInput as error:
                 if not offset or (offset > 0 and date and self._is_overdue(name, date, error)):
                     raise
@@ -127,7 +127,7 @@ class Survey:
         return SparkLister(session)
 
     def _list(self, name: str, day: Day) -> list[InputFile]:
-        source, output = self._sources[name], Place.of(self._pipeline.output_path)
+        source, output = self._sources[name], Location.of(self._pipeline.output_path)
         return list_inputs(source, day, output, self._lister(source))
 
     def _list_dates(self, name: str) -> set[dt.date]:

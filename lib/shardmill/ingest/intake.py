@@ -6,22 +6,22 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from shardmill.conform.conformer import Conformer
+from shardmill.conform.days import Days
 from shardmill.ingest.carried import DAY, NEGATIVE, POSITION, history_columns, step_column
-from shardmill.ingest.conform.conformer import Conformer
-from shardmill.ingest.conform.days import Days
 from shardmill.ingest.job import Job
 from shardmill.ingest.ledger import Clerk
-from shardmill.ingest.parcels import Parcel
 from shardmill.ingest.rows import Rows
-from shardmill.ingest.sources.faults import Faults, Report
 from shardmill.ingest.splitting import assign_splits
 from shardmill.ingest.steps.events import event_values, names_in_histories
 from shardmill.ingest.steps.sample import weigh_negatives
-from shardmill.records.arrays import is_present, number_array, numbers_of
+from shardmill.kernels.arrays import is_present, number_array, numbers_of
+from shardmill.kernels.hashing import scrambled, xxh64
+from shardmill.kernels.jit import Ints
 from shardmill.records.cells import encode_cells
-from shardmill.records.hashing import scrambled, xxh64
-from shardmill.records.jit import Ints
 from shardmill.schema.pipeline import Pipeline
+from shardmill.sources.faults import Faults, Report
+from shardmill.sources.input_batch import InputBatch
 
 type Columns = dict[str, pa.Array]
 
@@ -38,7 +38,7 @@ class Intake:
         self._conformer = _conformer(pipeline, names, days)
         self.requests = self._conformer.requests
 
-    def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
+    def __call__(self, parcels: Iterable[InputBatch]) -> Iterator[Rows]:
         clerk = Clerk(self._conformer, after_transform=bool(self._pipeline.transform))
         for parcel in parcels:
             if len(parcel.batch) and (rows := self._take(parcel)).cells.size:
@@ -46,7 +46,7 @@ class Intake:
             yield from clerk.note(parcel)
         yield clerk.tally()
 
-    def _take(self, parcel: Parcel) -> Rows:
+    def _take(self, parcel: InputBatch) -> Rows:
         pipeline, faults = self._pipeline, parcel.batch.faults
         columns = self._conformer(parcel.batch)
         splits = self._splits(columns, faults)
@@ -78,7 +78,7 @@ class EarlierIntake:
         self._conformer = _conformer(pipeline, names, self._days)
         self.requests = self._conformer.requests
 
-    def __call__(self, parcels: Iterable[Parcel]) -> Iterator[Rows]:
+    def __call__(self, parcels: Iterable[InputBatch]) -> Iterator[Rows]:
         for parcel in parcels:
             if count := len(parcel.batch):
                 columns, time = self._conformer(parcel.batch), self._pipeline.source.day
@@ -96,7 +96,7 @@ def _conformer(pipeline: Pipeline, names: list[str], days: Days | None) -> Confo
     return Conformer(pipeline, columns, where=pipeline.where, days=days)
 
 
-def _for_steps(pipeline: Pipeline, parcel: Parcel, columns: Columns) -> Columns:
+def _for_steps(pipeline: Pipeline, parcel: InputBatch, columns: Columns) -> Columns:
     carried = {step_column(pipeline, name): columns[name] for name in pipeline.step_columns}
     if carried and parcel.is_from_file:
         carried[POSITION] = number_array(parcel.positions)

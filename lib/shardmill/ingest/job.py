@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from shardmill.dataset.run import Run
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Day, day_name
 from shardmill.errors import InputError, PipelineError, SetupError
-from shardmill.ingest.sources.batch import Request
-from shardmill.records.hashing import hash_text
+from shardmill.kernels.hashing import hash_text
 from shardmill.schema.feature import batch_rows
 from shardmill.schema.pipeline import Pipeline
+from shardmill.sources.batch import Request
 
 _REFUSALS = {kind.__name__: kind for kind in (InputError, PipelineError)}
 
@@ -58,5 +58,5 @@ class Job:
             raise _REFUSALS[kind](message)
 
     @property
-    def _refusal(self) -> Place:
+    def _refusal(self) -> Location:
         return self.run.staging / "refusal"

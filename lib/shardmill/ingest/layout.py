@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.records.jit import Ints
+from shardmill.kernels.jit import Ints
 from shardmill.schema.pipeline import MAX_SHARDS, Pipeline
 
 SHARD_BYTES = 128 << 20

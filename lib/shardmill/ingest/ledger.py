@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
+from shardmill.conform.conformer import Conformer
 from shardmill.dataset.manifest import Accounts
 from shardmill.dataset.rejects import REJECTS
-from shardmill.dataset.storage import Place
-from shardmill.ingest.conform.conformer import Conformer
-from shardmill.ingest.parcels import LINE_BITS, Parcel
+from shardmill.dataset.storage import Location
 from shardmill.ingest.rows import Rows
-from shardmill.records.arrays import numbers_of, single_chunk
+from shardmill.kernels.arrays import numbers_of, single_chunk
+from shardmill.sources.input_batch import LINE_BITS, InputBatch
 
 TALLY = -1
 """The key of an entry that holds a tally; that of rejects is their position in the input."""
@@ -51,7 +51,7 @@ class Clerk:
         self._conformer, self._after_transform = conformer, after_transform
         self._tally = Tally()
 
-    def note(self, parcel: Parcel) -> Iterator[Rows]:
+    def note(self, parcel: InputBatch) -> Iterator[Rows]:
         """Count a parcel that has been conformed, and give the entry for its rejects, if any."""
         count, faults = len(parcel.batch), parcel.batch.faults
         # A transform's input was counted as read and as removed; its output takes that back.
@@ -63,7 +63,7 @@ class Clerk:
         went = Accounts(filtered=int(faults.ignored.sum()), rejected=int(faults.rejected.sum()))
         self._tally.rows += came + went
         if parcel.is_cut:
-            self._tally.extents[parcel.piece] = parcel.batch.extent
+            self._tally.extents[parcel.split] = parcel.batch.extent
         if went.rejected:
             yield _rejects_entry(parcel)
 
@@ -72,7 +72,7 @@ class Clerk:
         return self._tally.entry()
 
 
-def _rejects_entry(parcel: Parcel) -> Rows:
+def _rejects_entry(parcel: InputBatch) -> Rows:
     batch, faults = parcel.batch, parcel.batch.faults.table()
     rows = numbers_of(single_chunk(faults["row"]))
     place = [parcel.origins_of(rows), pa.array(batch.numbers[rows])]
@@ -85,7 +85,7 @@ def _rejects_entry(parcel: Parcel) -> Rows:
     return Rows.for_ledger(int(parcel.positions[0]), entry.getvalue().to_pybytes())
 
 
-def settle(entries: Iterable[Rows], rejects: Place, cut_from: Mapping[int, int]) -> Tally:
+def settle(entries: Iterable[Rows], rejects: Location, cut_from: Mapping[int, int]) -> Tally:
     """Add up the tallies, and write the rejects in the order of the input.
 
     `cut_from` gives, for each piece that does not start its file, the piece that does.
@@ -109,7 +109,7 @@ def settle(entries: Iterable[Rows], rejects: Place, cut_from: Mapping[int, int])
 
 
 def _write_rejects(
-    spool: IO[bytes], spooled: list[tuple[int, int, int]], above: Mapping[int, int], place: Place
+    spool: IO[bytes], spooled: list[tuple[int, int, int]], above: Mapping[int, int], place: Location
 ) -> None:
     with place.create() as stream, pq.ParquetWriter(stream, REJECTS, compression="zstd") as writer:
         group, size = [], 0

@@ -11,22 +11,22 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from shardmill.dataset.figures import Statistics
-from shardmill.dataset.statistics import merge
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.ingest.blocks import from_blocks
-from shardmill.ingest.describing import describe
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Layout
 from shardmill.ingest.ledger import Tally, settle
 from shardmill.ingest.rows import LEDGER
 from shardmill.ingest.sorting import sorted_rows
-from shardmill.records.arrays import Spans
+from shardmill.kernels.arrays import Spans
+from shardmill.kernels.jit import Bytes
 from shardmill.records.compression import compressed
 from shardmill.records.framing import add_to_checksum, frame
-from shardmill.records.jit import Bytes
 from shardmill.records.packing import records_of
 from shardmill.schema.schema import Schema
+from shardmill.stats.describe import describe
+from shardmill.stats.figures import Statistics
+from shardmill.stats.stored import merge
 
 RECORDS = pa.schema({"record": pa.binary()})
 
@@ -57,11 +57,11 @@ type Writer = Callable[[Job, WrittenShard, Iterator[Spans]], Iterator[pa.RecordB
 """Places one shard's framed records, by itself or by handing them on to Spark."""
 
 
-def staged_files(job: Job) -> Place:
+def staged_files(job: Job) -> Location:
     return job.run.staging / "files"
 
 
-def receipts_of(job: Job) -> Place:
+def receipts_of(job: Job) -> Location:
     return job.run.staging / "receipts"
 
 

@@ -9,12 +9,12 @@ from shardmill.ingest.finishing import finished
 from shardmill.ingest.intake import Intake
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Size
-from shardmill.ingest.parcels import Parcel
 from shardmill.ingest.rows import LEDGER
-from shardmill.ingest.sources.listing import InputFile
-from shardmill.ingest.sources.pieces import Piece
-from shardmill.ingest.sources.reader import read_piece
-from shardmill.records.hashing import scrambled
+from shardmill.kernels.hashing import scrambled
+from shardmill.sources.input_batch import InputBatch
+from shardmill.sources.listing import InputFile
+from shardmill.sources.reader import read_split
+from shardmill.sources.splits import FileSplit
 
 _FILES = 3
 _PLAIN_SAMPLE, _COMPRESSED_SAMPLE = 1 << 20, 8 << 20  # Decompressors read far ahead.
@@ -26,13 +26,13 @@ def estimate_sizes(job: Job, files: list[InputFile]) -> list[Size]:
     requests, most_rows = intake.requests, job.batch_rows(intake.requests)
     share = read = rows = cell_bytes = 0.0
     for index in np.unique(np.linspace(0, len(files) - 1, _FILES).astype(int)):
-        piece = Piece(files[index], 0, files[index].size, 0)
+        piece = FileSplit(files[index], 0, files[index].size, 0)
         size = _PLAIN_SAMPLE if piece.file.compression == "none" else _COMPRESSED_SAMPLE
-        with closing(read_piece(piece, pipeline.source, requests, most_rows, size)) as batches:
+        with closing(read_split(piece, pipeline.source, requests, most_rows, size)) as batches:
             for batch in islice(filter(len, batches), 1):
                 share, read = share + batch.consumed, read + len(batch)
                 for taken in finished(
-                    job, intake([Parcel(batch, "", 0, scrambled(batch.numbers, 0))])
+                    job, intake([InputBatch(batch, "", 0, scrambled(batch.numbers, 0))])
                 ):
                     if taken.splits[0] != LEDGER:
                         rows += taken.cells.size

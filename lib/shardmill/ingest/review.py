@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from shardmill.dataset.drift import Change, DayDrift, measure_drift
-from shardmill.dataset.figures import Statistics
 from shardmill.dataset.run import Run
-from shardmill.dataset.statistics import DayStatistics, days_before, read_day
 from shardmill.errors import DatasetError, InputError
-from shardmill.ingest.describing import Detail
 from shardmill.ingest.job import Job
+from shardmill.stats.describe import Detail
+from shardmill.stats.drift import Change, DayDrift, measure_drift
+from shardmill.stats.figures import Statistics
+from shardmill.stats.stored import DayStatistics, days_before, read_day
 
 _SHOWN_CHANGES = 10
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import Spans, Strings, number_array, numbers_of
-from shardmill.records.jit import Flags, Ints
+from shardmill.kernels.arrays import Spans, Strings, number_array, numbers_of
+from shardmill.kernels.jit import Flags, Ints
 
 KEY, SPLIT, CELLS = "_key", "_split", "_cells"
 PLAIN_ROWS = pa.schema({KEY: pa.int64(), SPLIT: pa.int64(), CELLS: pa.binary()})

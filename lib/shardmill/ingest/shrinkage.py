@@ -65,7 +65,9 @@ def check_shrinkage(job: Job, inputs: Inputs, rows: Accounts) -> StoredInputs | 
 def _with_counts(inputs: Inputs, counts: dict[str, list[int]]) -> StoredInputs:
     parts = {
         part: {
-            file.relative: StoredFile(file.size, file.version, *counts.get(file.place.uri, [0] * 3))
+            file.relative: StoredFile(
+                file.size, file.version, *counts.get(file.location.uri, [0] * 3)
+            )
             for file in files
         }
         for part, files in inputs.files.items()

@@ -12,8 +12,8 @@ import numpy as np
 from shardmill.ingest.blocks import by_bucket, from_blocks, to_blocks, unpack
 from shardmill.ingest.layout import BUCKET_BYTES
 from shardmill.ingest.rows import Rows
-from shardmill.records.arrays import empty
-from shardmill.records.jit import Bytes
+from shardmill.kernels.arrays import empty
+from shardmill.kernels.jit import Bytes
 
 _MOST_HELD_BYTES = 256 << 20
 

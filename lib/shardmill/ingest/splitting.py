@@ -5,10 +5,10 @@ import datetime as dt
 import numpy as np
 import pyarrow as pa
 
-from shardmill.ingest.conform.days import midnight_ms
-from shardmill.records.arrays import Strings, numbers_of
-from shardmill.records.hashing import as_fraction, xxh64
-from shardmill.records.jit import Ints
+from shardmill.conform.days import midnight_ms
+from shardmill.kernels.arrays import Strings, numbers_of
+from shardmill.kernels.hashing import as_fraction, xxh64
+from shardmill.kernels.jit import Ints
 from shardmill.schema.splits import Splits
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardmill.dataset.selection import Selection
-from shardmill.dataset.vocabularies import TYPES, extend_vocabularies
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.ingest.spark.session import LazySpark
 from shardmill.schema.schema import Schema
+from shardmill.stats.vocabularies import TYPES, extend_vocabularies
 
 
 class Vocabularies(NamedTuple):

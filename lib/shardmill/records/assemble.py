@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import Spans, Strings, empty
+from shardmill.kernels.arrays import Spans, Strings, empty
+from shardmill.kernels.jit import Bytes, Grid, Ints, OutBytes, OutInts, helper, kernel
+from shardmill.kernels.memory import SPILL, append, move_bytes, prefetch, store_word
 from shardmill.records.cells import encode_cells
 from shardmill.records.framing import FOOTER, HEADER
-from shardmill.records.jit import Bytes, Grid, Ints, OutBytes, OutInts, helper, kernel
-from shardmill.records.machine import SPILL, append, move_bytes, prefetch, store_word
 from shardmill.records.wire import (
     FIRST,
     KIND_TAGS,

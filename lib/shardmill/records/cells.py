@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.arrays import Spans, Strings, empty, is_present, list_parts, numbers_of
-from shardmill.records.jit import Bytes, Flags, Ints, OutBytes, OutInts, kernel
-from shardmill.records.machine import append, prefetch
+from shardmill.kernels.arrays import Spans, Strings, empty, is_present, list_parts, numbers_of
+from shardmill.kernels.jit import Bytes, Flags, Ints, OutBytes, OutInts, kernel
+from shardmill.kernels.memory import append, prefetch
 from shardmill.records.wire import FIRST, KIND_TAGS, put_field_head, put_varint, varint_size
 from shardmill.schema.schema import Schema
 from shardmill.schema.slots import Slot

@@ -7,8 +7,8 @@ from typing import BinaryIO, cast
 import pyarrow as pa
 from isal import igzip, isal_zlib
 
+from shardmill.kernels.jit import Bytes
 from shardmill.records.framing import FramingError
-from shardmill.records.jit import Bytes
 
 EXTENSIONS = {"none": "", "gzip": ".gz", "zlib": ".zlib"}
 BY_EXTENSION = {

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import Spans, is_present, list_parts, number_array, numbers_of
+from shardmill.kernels.arrays import Spans, is_present, list_parts, number_array, numbers_of
+from shardmill.kernels.jit import Flags, Ints
 from shardmill.records.defaults import with_defaults
 from shardmill.records.examples import DecodeError, Examples, only_values
 from shardmill.records.flat import FlatReader
-from shardmill.records.jit import Flags, Ints
 from shardmill.records.raw import unpack_tensors
 from shardmill.schema.feature import Column, batch_rows
 from shardmill.schema.schema import ROW_COUNT, Schema, arrow_type

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import is_present, list_array, list_parts, number_array
+from shardmill.kernels.arrays import is_present, list_array, list_parts, number_array
 from shardmill.schema.feature import Feature
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records import scan
-from shardmill.records.arrays import (
+from shardmill.kernels.arrays import (
     Spans,
     any_in,
     empty,
@@ -17,7 +16,8 @@ from shardmill.records.arrays import (
     numbers_of,
     offsets_of,
 )
-from shardmill.records.jit import Flags, Grid, Ints
+from shardmill.kernels.jit import Flags, Grid, Ints
+from shardmill.records import scan
 from shardmill.records.names import name_table
 from shardmill.records.wire import KIND_TAGS
 from shardmill.schema.slots import Kind, lengths_key

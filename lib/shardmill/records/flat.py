@@ -8,12 +8,12 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import Strings, empty, list_array, not_utf8, number_array
+from shardmill.kernels.arrays import Strings, empty, list_array, not_utf8, number_array
+from shardmill.kernels.jit import Bytes, Grid, Ints, OutBytes, OutGrid, OutInts, helper, kernel
+from shardmill.kernels.memory import append, prefetch, store_word
 from shardmill.records.assemble import encode
 from shardmill.records.defaults import with_defaults
 from shardmill.records.examples import DecodeError, Examples
-from shardmill.records.jit import Bytes, Grid, Ints, OutBytes, OutGrid, OutInts, helper, kernel
-from shardmill.records.machine import append, prefetch, store_word
 from shardmill.records.scan import DAMAGED, ONE_FLOAT, ONE_INT
 from shardmill.records.wire import FIRST, KIND_TAGS, SECOND, THIRD, read_field, read_varint
 from shardmill.schema.feature import Feature

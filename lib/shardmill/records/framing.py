@@ -7,10 +7,10 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from shardmill.records.arrays import Spans, empty, filled_part
-from shardmill.records.crc import masked_crc
-from shardmill.records.jit import Bytes, Ints, OutBytes, OutInts, helper, kernel
-from shardmill.records.machine import load_word, put_byte, shift_right, store_word
+from shardmill.kernels.arrays import Spans, empty, filled_part
+from shardmill.kernels.crc import masked_crc
+from shardmill.kernels.jit import Bytes, Ints, OutBytes, OutInts, helper, kernel
+from shardmill.kernels.memory import load_word, put_byte, shift_right, store_word
 
 HEADER, FOOTER = 12, 4
 MAX_RECORD_BYTES = 1 << 30

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.arrays import (
+from shardmill.kernels.arrays import (
     Strings,
     is_list,
     is_present,

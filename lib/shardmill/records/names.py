@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import Strings
-from shardmill.records.hashing import hash_span, xxh64
-from shardmill.records.jit import Bytes, Ints, helper
-from shardmill.records.machine import byte_at
+from shardmill.kernels.arrays import Strings
+from shardmill.kernels.hashing import hash_span, xxh64
+from shardmill.kernels.jit import Bytes, Ints, helper
+from shardmill.kernels.memory import byte_at
 
 
 class Names(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import Spans, list_array, number_array, single_chunk
+from shardmill.kernels.arrays import Spans, list_array, number_array, single_chunk
 from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells
 from shardmill.records.decode import Decoder

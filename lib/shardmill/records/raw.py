@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import Strings, is_present, list_array, number_array, offsets_of
-from shardmill.records.jit import Flags
+from shardmill.kernels.arrays import Strings, is_present, list_array, number_array, offsets_of
+from shardmill.kernels.jit import Flags
 from shardmill.schema.feature import Column
 
 

@@ -1,7 +1,7 @@
 """Kernels that walk serialized Examples. Every length is checked against its enclosing field."""
 
-from shardmill.records.jit import Bytes, Ints, OutFlags, OutGrid, OutInts, helper, kernel
-from shardmill.records.machine import byte_at
+from shardmill.kernels.jit import Bytes, Ints, OutFlags, OutGrid, OutInts, helper, kernel
+from shardmill.kernels.memory import byte_at
 from shardmill.records.names import find_name
 from shardmill.records.wire import (
     FIRST,

@@ -1,7 +1,7 @@
 """The few pieces of the protobuf wire format that Examples use."""
 
-from shardmill.records.jit import Bytes, OutBytes, helper
-from shardmill.records.machine import byte_at, put_byte, shift_right
+from shardmill.kernels.jit import Bytes, OutBytes, helper
+from shardmill.kernels.memory import byte_at, put_byte, shift_right
 
 # The tag bytes of length-delimited fields 1 to 3.
 FIRST, SECOND, THIRD = 0x0A, 0x12, 0x1A

@@ -12,7 +12,7 @@ from shardmill.schema.model import Model, explained
 from shardmill.schema.pipeline_file import anchored, read_keys
 from shardmill.schema.references import check_references
 from shardmill.schema.schema import RecordType, RowsPerRecord, Schema
-from shardmill.schema.source import Location, Source, with_environment
+from shardmill.schema.source import PathText, Source, with_environment
 from shardmill.schema.splits import Seed, Splits
 from shardmill.schema.steps import Dedupe, Group, History, Sample
 
@@ -24,7 +24,7 @@ MAX_SHARDS = 99_999
 class Output(Model):
     """Where the dataset lies, and how its shards are written."""
 
-    path: Location | None = None
+    path: PathText | None = None
     record: RecordType = "example"
     rows_per_record: RowsPerRecord = 1
     compression: Compression = "none"

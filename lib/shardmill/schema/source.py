@@ -65,7 +65,7 @@ def _duration(given: Any) -> Any:
     return dt.timedelta(seconds=int(match[1]) * _SECONDS[match[2]])
 
 
-type Location = Annotated[
+type PathText = Annotated[
     str,
     BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
     AfterValidator(_refuse_credentials),
@@ -77,7 +77,7 @@ type Duration = Annotated[dt.timedelta, BeforeValidator(_duration)]
 class Source(Model):
     """Files or a Spark table. With neither, it describes a DataFrame given to `write`."""
 
-    path: Several[Location] = ()
+    path: Several[PathText] = ()
     table: str | None = None
     partition: dict[str, Text] = {}
     format: Format | None = None

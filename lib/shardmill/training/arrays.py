@@ -6,8 +6,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardmill.records.arrays import list_parts, numbers_of
-from shardmill.records.jit import Ints
+from shardmill.kernels.arrays import list_parts, numbers_of
+from shardmill.kernels.jit import Ints
 from shardmill.schema.feature import Feature
 from shardmill.training.options import Lists
 

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import tensorflow as tf
 
-from shardmill.records.arrays import Strings, list_parts, number_array, numbers_of
+from shardmill.kernels.arrays import Strings, list_parts, number_array, numbers_of
 from shardmill.schema.feature import Feature
 from shardmill.schema.schema import Schema
 

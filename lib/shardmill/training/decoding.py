@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import pyarrow as pa
 
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.errors import DatasetError
 from shardmill.records.decode import Decoder
 from shardmill.records.examples import DecodeError
@@ -19,7 +19,7 @@ THREADS = min(max((os.process_cpu_count() or 1) // 2, 1), 4)
 
 
 class Decoding:
-    def __init__(self, schema: Schema, root: Place) -> None:
+    def __init__(self, schema: Schema, root: Location) -> None:
         self._decoder, self._root = Decoder(schema), root
 
     def __call__[T](

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
-from shardmill.dataset.reading import read_shard
 from shardmill.dataset.selection import Shard
-from shardmill.dataset.storage import Place
+from shardmill.dataset.shard_reader import read_shard
+from shardmill.dataset.storage import Location
 from shardmill.errors import DatasetError
-from shardmill.records.arrays import Spans
+from shardmill.kernels.arrays import Spans
 
 
 class Fetcher:
@@ -19,7 +19,7 @@ class Fetcher:
 
     def __init__(self, cache: bool | str) -> None:
         self._in_memory: dict[Shard, bytes] | None = {} if cache is True else None
-        self._folder = Place.of(cache) if isinstance(cache, str) else None
+        self._folder = Location.of(cache) if isinstance(cache, str) else None
 
     def read(self, shard: Shard, read_bytes: int) -> Iterator[Spans]:
         try:
@@ -37,29 +37,29 @@ class Fetcher:
     def _open(self, shard: Shard, read_bytes: int) -> BinaryIO:
         if self._in_memory is not None:
             if shard not in self._in_memory:
-                self._in_memory[shard] = shard.place.read()
+                self._in_memory[shard] = shard.location.read()
             return io.BytesIO(self._in_memory[shard])
-        place = _copied(shard, self._folder) if self._folder else shard.place
+        place = _copied(shard, self._folder) if self._folder else shard.location
         if shard.compression != "none":  # Decompressors read a little at a time.
             return io.BufferedReader(_Ranges(place), read_bytes)
         return cast(BinaryIO, _Ranges(place))
 
 
-def _copy_of(shard: Shard, folder: Place) -> Place:
+def _copy_of(shard: Shard, folder: Location) -> Location:
     """The copy's name holds the run's, so a day that is built again never meets a stale one."""
     return folder / f"{shard.folder.parent.name}-{shard.split}-{shard.checksum}-{shard.name}"
 
 
-def _copied(shard: Shard, folder: Place) -> Place:
+def _copied(shard: Shard, folder: Location) -> Location:
     copy = _copy_of(shard, folder)
     if copy.exists():
         return copy
     draft = folder / f".{uuid.uuid4().hex}.tmp"
     try:
-        with shard.place.open() as source, draft.create() as target:
+        with shard.location.open() as source, draft.create() as target:
             shutil.copyfileobj(source, target)
             if target.tell() != shard.bytes:
-                return shard.place  # Reading it will tell what is wrong.
+                return shard.location  # Reading it will tell what is wrong.
         draft.move_to(copy)
     finally:
         draft.remove_file()
@@ -69,7 +69,7 @@ def _copied(shard: Shard, folder: Place) -> Place:
 class _Ranges(io.RawIOBase):
     """Makes a request for each read, so any number of these can be open at once."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Location) -> None:
         self._place, self._fs = place, place.fs
         self._at, self._size = 0, self._fs.size(str(place))
 

@@ -9,14 +9,14 @@ from typing import Any, SupportsIndex
 import numpy as np
 import pyarrow as pa
 
-from shardmill.dataset.reading import read_shard
 from shardmill.dataset.selection import Selection, Shard
+from shardmill.dataset.shard_reader import read_shard
 from shardmill.errors import PipelineError
-from shardmill.records.arrays import offsets_of
+from shardmill.kernels.arrays import offsets_of
+from shardmill.kernels.jit import Ints
 from shardmill.records.decode import Decoder
 from shardmill.records.examples import DecodeError
 from shardmill.records.framing import FOOTER, HEADER, FramingError, read_records
-from shardmill.records.jit import Ints
 
 
 class RowIndex:
@@ -49,8 +49,8 @@ class RowIndex:
         numbers, which = np.unique(rows // packing, return_inverse=True)
         starts, ends = offsets[numbers].tolist(), offsets[numbers + 1].tolist()
         try:
-            paths = [str(shard.place)] * len(numbers)
-            framed = b"".join(shard.place.fs.cat_ranges(paths, starts, ends, on_error="raise"))
+            paths = [str(shard.location)] * len(numbers)
+            framed = b"".join(shard.location.fs.cat_ranges(paths, starts, ends, on_error="raise"))
             if len(framed) != sum(ends) - sum(starts):
                 raise FramingError("it is cut short")
             [records] = read_records(io.BytesIO(framed), len(framed))
@@ -63,8 +63,8 @@ class RowIndex:
     def _offsets_in(self, shard: Shard) -> Ints:
         if shard.compression != "none":
             raise PipelineError(
-                f"{shard.place} is compressed, so its rows cannot be read by number: iterate over "
-                "the dataset, or build it with `output.compression: none`"
+                f"{shard.location} is compressed, so its rows cannot be read by number: iterate "
+                "over the dataset, or build it with `output.compression: none`"
             )
         if shard not in self._offsets:
             sizes = [spans.ends - spans.starts + HEADER + FOOTER for spans in read_shard(shard)]

@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future
 import numpy as np
 
 from shardmill.dataset.selection import Shard
-from shardmill.records.arrays import Spans, offsets_of
+from shardmill.kernels.arrays import Spans, offsets_of
 from shardmill.training.records import Records
 from shardmill.training.shares import Part, count_rows
 

@@ -12,8 +12,8 @@ from itertools import groupby
 
 import numpy as np
 
-from shardmill.records.hashing import hash_text, scrambled
-from shardmill.records.jit import Ints
+from shardmill.kernels.hashing import hash_text, scrambled
+from shardmill.kernels.jit import Ints
 from shardmill.training.lanes import Lane, Read, Tap
 from shardmill.training.options import Options
 from shardmill.training.records import Records

@@ -7,10 +7,10 @@ import keras
 import tensorflow as tf
 
 from shardmill.dataset.selection import Selection
-from shardmill.dataset.statistics import statistics_of
-from shardmill.dataset.vocabularies import TYPES, Value, load_vocabularies
 from shardmill.errors import PipelineError
 from shardmill.schema.feature import Feature
+from shardmill.stats.stored import statistics_of
+from shardmill.stats.vocabularies import TYPES, Value, load_vocabularies
 from shardmill.training.keras_inputs import inputs_of
 
 PADDING, UNKNOWN, FIRST_KNOWN = 0, 1, 2

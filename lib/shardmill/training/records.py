@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.records.arrays import Spans, gathered, offsets_of
-from shardmill.records.jit import Ints
+from shardmill.kernels.arrays import Spans, gathered, offsets_of
+from shardmill.kernels.jit import Ints
 
 
 class Records(NamedTuple):

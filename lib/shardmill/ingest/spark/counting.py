@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 
-from shardmill.dataset.reading import decode_shard
 from shardmill.dataset.selection import Shard
-from shardmill.dataset.vocabularies import Value
+from shardmill.dataset.shard_reader import decode_shard
 from shardmill.ingest.spark.supervision import plain_errors, progress, settings
-from shardmill.records.arrays import is_list
+from shardmill.kernels.arrays import is_list
 from shardmill.schema.schema import Schema, arrow_value_type
+from shardmill.stats.vocabularies import Value
 
 type Batches = Iterator[pa.RecordBatch]
 _COUNTS = pa.schema(

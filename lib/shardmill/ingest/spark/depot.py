@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from shardmill.records.arrays import Strings, empty, offsets_of
-from shardmill.records.jit import Grid, Ints
+from shardmill.kernels.arrays import Strings, empty, offsets_of
+from shardmill.kernels.jit import Grid, Ints
 
 SWITCH = "spark.shardmill.localShuffle"
 HOLDING = -1

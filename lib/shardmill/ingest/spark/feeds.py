@@ -13,29 +13,29 @@ from pyspark.sql.types import StructType
 
 from shardmill.ingest.file_counts import counted
 from shardmill.ingest.job import Job
-from shardmill.ingest.parcels import Parcel, read_parcels
 from shardmill.ingest.rows import Rows
-from shardmill.ingest.sources.batch import Filed, Request, bind
-from shardmill.ingest.sources.joining import bundled
-from shardmill.ingest.sources.listing import InputFile
-from shardmill.ingest.sources.pieces import Piece, cut_from, plan_tasks
-from shardmill.ingest.sources.reader import cutting_test
-from shardmill.ingest.sources.tabular import typed_batch
 from shardmill.ingest.spark.depot import Depot
 from shardmill.ingest.spark.fetching import fetch
 from shardmill.ingest.spark.workers import as_task
 from shardmill.schema.schema import spark_name
 from shardmill.schema.source import Source
+from shardmill.sources.batch import Filed, Request, bind
+from shardmill.sources.input_batch import InputBatch, read_splits
+from shardmill.sources.joining import bundled
+from shardmill.sources.listing import InputFile
+from shardmill.sources.reader import cutting_test
+from shardmill.sources.splits import FileSplit, cut_from, plan_tasks
+from shardmill.sources.tabular import typed_batch
 
 type Batches = Iterator[pa.RecordBatch]
-type Taker = Callable[[Iterable[Parcel]], Iterator[Rows]]
+type Taker = Callable[[Iterable[InputBatch]], Iterator[Rows]]
 _FIRST_PARTITION = 1 << 22  # Far above the numbers of the pieces of files.
 _BATCH_BYTES = 8 << 20
 
 
 class Feed(NamedTuple):
     frame: DataFrame
-    read: Callable[[Batches], Iterator[Parcel]]
+    read: Callable[[Batches], Iterator[InputBatch]]
     has_keys: bool = False
 
 
@@ -53,19 +53,21 @@ class Feeds:
         if source.reader == "native":
             tasks = plan_tasks(files, cutting_test(source, requests), self._pieces)
             return [self.of_tasks(source, tasks, requests)]
-        pieces = [Piece(file, 0, file.size, n) for n, file in enumerate(files, self._pieces)]
+        pieces = [FileSplit(file, 0, file.size, n) for n, file in enumerate(files, self._pieces)]
         self._pieces += len(pieces)
         ways = fetch(self.spark, source, pieces, requests, self.job.batch_rows(requests))
         return [self._counted(Feed(*way), requests) for way in ways]
 
-    def of_tasks(self, source: Source, tasks: list[list[Piece]], requests: list[Request]) -> Feed:
+    def of_tasks(
+        self, source: Source, tasks: list[list[FileSplit]], requests: list[Request]
+    ) -> Feed:
         job = self.job
         self._pieces += sum(map(len, tasks))
         self.cuts |= cut_from(tasks)
 
-        def read(batches: Batches) -> Iterator[Parcel]:
+        def read(batches: Batches) -> Iterator[InputBatch]:
             pieces = (p for batch in batches for n in batch["id"].to_pylist() for p in tasks[n])
-            return read_parcels(pieces, job, source, requests)
+            return read_splits(pieces, source, requests, job.batch_rows(requests), job.day)
 
         numbers = self.spark.range(len(tasks), numPartitions=len(tasks))
         return self._counted(Feed(numbers, read, has_keys=True), requests)
@@ -78,12 +80,12 @@ class Feeds:
         names = (frame.columns[place] for place in bound.values())
         columns = [F.col(spark_name(name)).alias(f"c{i}") for i, name in enumerate(names)]
 
-        def read(batches: Batches) -> Iterator[Parcel]:
+        def read(batches: Batches) -> Iterator[InputBatch]:
             count, partition = 0, _partition()
             for part in _sized(batches, most_rows):
                 batch = typed_batch(dict(zip(bound, part.columns, strict=False)), count, len(part))
                 batch.filed, count = filed, count + len(part)
-                yield Parcel(
+                yield InputBatch(
                     batch, f"{origin}, partition {partition}", _FIRST_PARTITION + partition
                 )
 

@@ -11,12 +11,12 @@ from shardmill.dataset.store import Day
 from shardmill.ingest.carried import row_schema
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.intake import EarlierIntake, Intake
-from shardmill.ingest.sources.batch import Request
 from shardmill.ingest.spark.books import Books
 from shardmill.ingest.spark.feeds import Feed, Feeds
 from shardmill.ingest.spark.tables import read_table, time_column
 from shardmill.ingest.spark.transforming import transformed
 from shardmill.ingest.steps.chain import with_distinct_keys
+from shardmill.sources.batch import Request
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Gathering:
         needs_days = pipeline.transform and (source.has_dated_location or source.also)
         if self.frame is None and (needs_days or (pipeline.dedupe and not source.day)):
             return [(date, [0], files) for date, files in inputs.earlier.items()]
-        files = {file.place: file for each in inputs.earlier.values() for file in each.own}
+        files = {file.location: file for each in inputs.earlier.values() for file in each.own}
         whole = Inputs(list(files.values()), inputs.also)
         return [(day - dt.timedelta(1), range(1 - count, 1), whole)]
 

@@ -10,44 +10,50 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from shardmill.dataset.storage import Place
+from shardmill.dataset.storage import Location
 from shardmill.errors import ShardmillError
-from shardmill.ingest.sources.listing import Entries, Lister
 from shardmill.ingest.spark.supervision import plain_errors
+from shardmill.sources.listing import Entries, Lister
 
 
-def hadoop_uri(place: Place) -> str:
+def hadoop_uri(location: Location) -> str:
     """Plain Hadoop knows S3 only as s3a; platforms that know s3 know both."""
-    return re.sub(r"^s3://", "s3a://", place.uri)
+    return re.sub(r"^s3://", "s3a://", location.uri)
 
 
-def exact_uri(place: Place) -> str:
+def exact_uri(location: Location) -> str:
     """For Spark's readers, which take every path for a pattern."""
-    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", hadoop_uri(place))
+    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", hadoop_uri(location))
 
 
-def listed_place(near: Place, uri: str) -> Place:
-    """The place of a `_metadata.file_path`."""
+def listed_location(near: Location, uri: str) -> Location:
+    """The location of a `_metadata.file_path`."""
     path = unquote(uri.partition(":")[2])
-    return Place(near.scheme, "/" + path.lstrip("/") if near.is_local else path.removeprefix("//"))
+    return Location(
+        near.scheme, "/" + path.lstrip("/") if near.is_local else path.removeprefix("//")
+    )
 
 
 class SparkLister(Lister):
     def __init__(self, spark: SparkSession) -> None:
         self._spark = spark
 
-    def exists(self, place: Place) -> bool:
+    def exists(self, location: Location) -> bool:
         with _as_os_errors():
-            return self._load(exact_uri(place)) is not None
+            return self._load(exact_uri(location)) is not None
 
-    def names(self, pattern: Place) -> list[Place]:
+    def names(self, pattern: Location) -> list[Location]:
         return list(self.files(pattern))
 
-    def files(self, pattern: Place) -> Entries:
+    def files(self, pattern: Location) -> Entries:
         above, has_depth, _ = pattern.path.partition("/**")
         if has_depth:  # Hadoop has no **, but it looks into every folder that matches.
-            regex, files = glob_translate(pattern.path), self.files(Place(pattern.scheme, above))
-            return {place: entry for place, entry in files.items() if re.match(regex, place.path)}
+            regex, files = glob_translate(pattern.path), self.files(Location(pattern.scheme, above))
+            return {
+                location: entry
+                for location, entry in files.items()
+                if re.match(regex, location.path)
+            }
         # Braces and backslashes mean nothing in our patterns.
         uri = re.sub(r"[\\{}]|(?<=\[)\[(?=\])", r"\\\g<0>", hadoop_uri(pattern))
         with _as_os_errors():
@@ -55,7 +61,7 @@ class SparkLister(Lister):
                 return {}
             facts = ("_metadata.file_path", "length", F.unix_millis("modificationTime"))
             return {
-                listed_place(pattern, path): {"size": size, "mtime": time}
+                listed_location(pattern, path): {"size": size, "mtime": time}
                 for path, size, time in frame.select(*facts).collect()
             }
 

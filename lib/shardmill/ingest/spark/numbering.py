@@ -24,8 +24,8 @@ from shardmill.ingest.spark.books import Books
 from shardmill.ingest.spark.depot import HOLDING, Depot
 from shardmill.ingest.spark.feeds import Batches, Feed, Feeds, as_rows
 from shardmill.ingest.spark.shuffling import Supply
-from shardmill.records.arrays import Strings, as_flags, numbers_of
-from shardmill.records.hashing import scrambled
+from shardmill.kernels.arrays import Strings, as_flags, numbers_of
+from shardmill.kernels.hashing import scrambled
 
 # From its high bits down, a bucket's number holds the split, NEGATIVE, and a byte of the key.
 _SPLIT_BIT, _NEGATIVE_BIT = 9, 8

@@ -14,7 +14,7 @@ from shardmill.ingest.spark.connector import save_records
 from shardmill.ingest.spark.feeds import Batches, Feeds
 from shardmill.ingest.spark.routing import routes_to
 from shardmill.ingest.spark.workers import as_task
-from shardmill.records.arrays import number_array, numbers_of
+from shardmill.kernels.arrays import number_array, numbers_of
 
 
 class Supply(NamedTuple):

@@ -13,7 +13,6 @@ from shardmill.ingest.intake import Intake
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Size, sizes_of
 from shardmill.ingest.rows import CELLS, SPLIT
-from shardmill.ingest.sources.pieces import Piece
 from shardmill.ingest.spark.books import Books
 from shardmill.ingest.spark.connector import uses_connector
 from shardmill.ingest.spark.depot import depot_for
@@ -23,6 +22,7 @@ from shardmill.ingest.spark.numbering import numbered
 from shardmill.ingest.spark.shuffling import Supply, shuffle_and_write
 from shardmill.ingest.spark.supervision import plain_errors, progress, settings
 from shardmill.ingest.steps.chain import apply_steps, with_distinct_keys
+from shardmill.sources.splits import FileSplit
 
 _SETTINGS = {
     "spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20),
@@ -32,7 +32,9 @@ _SETTINGS = {
 }
 
 
-def run_files(spark: SparkSession, job: Job, tasks: list[list[Piece]], sizes: list[Size]) -> str:
+def run_files(
+    spark: SparkSession, job: Job, tasks: list[list[FileSplit]], sizes: list[Size]
+) -> str:
     """Files go straight into the shuffle. Returns the name of the writer."""
 
     def supply(feeds: Feeds, _: ExitStack) -> Supply:

@@ -7,8 +7,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
-from shardmill.dataset.reading import decode_shard
 from shardmill.dataset.selection import Selection
+from shardmill.dataset.shard_reader import decode_shard
 
 
 def read_back(spark: SparkSession, selection: Selection) -> DataFrame:

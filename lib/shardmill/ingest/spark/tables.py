@@ -13,9 +13,9 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import TimestampType
 
+from shardmill.conform.days import midnight_ms
 from shardmill.dataset.store import Day
 from shardmill.errors import InputError
-from shardmill.ingest.conform.days import midnight_ms
 from shardmill.ingest.spark.supervision import plain_errors
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import spark_name

@@ -10,16 +10,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from shardmill.conform.days import Days
 from shardmill.dataset.manifest import Accounts
 from shardmill.dataset.store import Day
 from shardmill.errors import PipelineError
-from shardmill.ingest.conform.days import Days
 from shardmill.ingest.declared import DeclaredIntake, declared_columns, joined_again
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.ledger import Tally
 from shardmill.ingest.rows import CELLS, LEDGER, PLAIN_ROWS, Rows
-from shardmill.ingest.sources.batch import Request
-from shardmill.ingest.sources.listing import InputFile
 from shardmill.ingest.spark.books import Books
 from shardmill.ingest.spark.depot import HOLDING
 from shardmill.ingest.spark.feeds import Batches, Feeds, as_rows
@@ -28,6 +26,8 @@ from shardmill.ingest.steps.events import check_known_at
 from shardmill.ingest.steps.transform import Context, transform
 from shardmill.schema.feature import Column
 from shardmill.schema.source import Source
+from shardmill.sources.batch import Request
+from shardmill.sources.listing import InputFile
 
 
 def transformed(

@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import pyarrow as pa
 
+from shardmill.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
 from shardmill.errors import PipelineError
-from shardmill.ingest.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
-from shardmill.ingest.sources.faults import Faults, Report
-from shardmill.records.arrays import number_array
+from shardmill.kernels.arrays import number_array
 from shardmill.records.defaults import with_defaults
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
+from shardmill.sources.faults import Faults, Report
 
 
 def names_in_histories(pipeline: Pipeline) -> list[str]:

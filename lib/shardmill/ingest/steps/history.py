@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, StructField, StructType
 
-from shardmill.records.arrays import (
+from shardmill.kernels.arrays import (
     as_flags,
     empty,
     is_present,
@@ -18,7 +18,7 @@ from shardmill.records.arrays import (
     number_array,
     numbers_of,
 )
-from shardmill.records.jit import Flags, Ints, OutInts, kernel
+from shardmill.kernels.jit import Flags, Ints, OutInts, kernel
 
 _MOST_VALUES = 1 << 20
 

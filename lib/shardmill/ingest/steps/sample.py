@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import is_present, number_array, numbers_of
+from shardmill.kernels.arrays import is_present, number_array, numbers_of
+from shardmill.kernels.hashing import as_fraction
+from shardmill.kernels.jit import Flags, Ints
 from shardmill.records.defaults import with_defaults
-from shardmill.records.hashing import as_fraction
-from shardmill.records.jit import Flags, Ints
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Sample
 

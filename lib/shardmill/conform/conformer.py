@@ -1,0 +1,222 @@
+"""The conform step: `where`, `expr`, casts, missing values and rejects, in one pass."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.conform.casts import without_missing
+from shardmill.conform.cursor import ArrowCursor, JsonCursor, Walk, plain
+from shardmill.conform.days import Days
+from shardmill.conform.shapes import KEEP_NULLS, conform_values
+from shardmill.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
+from shardmill.errors import PipelineError
+from shardmill.kernels.arrays import is_present
+from shardmill.kernels.jit import Flags
+from shardmill.schema.feature import Column, Feature
+from shardmill.schema.pipeline import Pipeline
+from shardmill.sources.batch import Batch, Request
+from shardmill.sources.faults import Report
+from shardmill.sources.json_values import ABSENT, Json
+
+_MOST_NEARBY_NAMES = 2000
+_ANY = Column(type="json", optional=True)
+
+
+class Conformer:
+    """Conforms batches to some named columns, and remembers which source columns it has met."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        columns: Mapping[str, Column],
+        *,
+        where: str | None = None,
+        days: Days | None = None,
+    ) -> None:
+        """`days` keeps the rows whose `source.day` lies in them."""
+        self._pipeline, self._source, self._days = pipeline, pipeline.source, days
+        self._where = {"where": where} if where else {}
+        self._columns = dict(columns)
+        if days and self._source.day:
+            self._columns.setdefault(self._source.day, pipeline.column(self._source.day))
+        self._expressions = {
+            name: column.expr
+            for name, column in self._columns.items()
+            if isinstance(column, Feature) and column.expr
+        }
+        self._direct = {
+            name: Request(column.from_ or name, column, _user(name, pipeline))
+            for name, column in self._columns.items()
+            if name not in self._expressions
+        }
+        self._spellings: dict[str, str] = {}
+        """The names in SQL that were taken for a declared column in another case."""
+        self._for_where = self._sql_requests(self._where)
+        self._for_expressions = self._sql_requests(_by_place(self._expressions))
+        used = (self._direct, self._for_where, self._for_expressions)
+        self.requests = [request for requests in used for request in requests.values()]
+        self.requests += [Request(name, _ANY, "SQL") for name in self._spellings]
+        self.found: set[str] = set()
+        self.nearby: set[str] = set()
+
+    def __call__(self, batch: Batch) -> dict[str, pa.Array]:
+        """The columns, with every row still in them: `batch.faults` says which rows to keep."""
+        faults, columns = batch.faults, {}
+        if self._where:
+            [(verdicts, failed)] = self._evaluate(self._where, self._for_where, batch)
+            Report(faults)(failed, "`where` fails on this row")
+            faults.ignored |= ~as_verdicts(verdicts, "where") & ~faults.rejected
+        if self._days and (name := self._source.day):
+            columns = self._conform([name], batch)
+            self._days.keep_own(batch, columns[name])
+        return columns | self._conform([n for n in self._columns if n not in columns], batch)
+
+    def _conform(self, names: list[str], batch: Batch) -> dict[str, pa.Array]:
+        columns = {}
+        for name in names:
+            if name in self._direct:
+                columns[name] = self._read(self._direct[name], self._columns[name], name, batch)
+        if computed := {name: self._expressions[name] for name in names if name not in columns}:
+            results = self._evaluate(_by_place(computed), self._for_expressions, batch)
+            for name, (values, failed) in zip(computed, results, strict=True):
+                column, report = self._columns[name], Report(batch.faults, name)
+                report(failed, "has an `expr` that fails on this row")
+                cursor = ArrowCursor(values, 0, Walk([], column), report)
+                columns[name] = conform_values(cursor, column, self._source)
+        for name, values in columns.items():
+            column = self._columns[name]
+            if values.null_count and isinstance(column, Feature) and column.is_required:
+                reason = "has no value: give it a `default`, or leave such rows out with `where`"
+                Report(batch.faults, name)(~is_present(values), reason)
+        return columns
+
+    def _read(self, request: Request, column: Column, name: str, batch: Batch) -> pa.Array:
+        walk, report = Walk(request.path.split("."), column), Report(batch.faults, name)
+        values = conform_values(_cursor(request, walk, batch, report), column, self._source)
+        if walk.arrived:
+            self.found.add(request.path)
+        elif request.path not in self.found and len(self.nearby) < _MOST_NEARBY_NAMES:
+            for names in (*walk.nearby, batch.other_names):
+                self.nearby.update(names())
+        return values
+
+    def _sql_requests(self, expressions: Mapping[str, str]) -> dict[str, Request]:
+        """What to read for some SQL, by the name that it will have there."""
+        readers = {
+            feature.from_ or name: _for_sql(feature)
+            for name, feature in reversed(self._pipeline.features.items())
+            if not feature.expr
+        }
+        requests = {}
+        for place, expression in expressions.items():
+            for used in columns_used(expression, place, self._pipeline.sql):
+                unknown = Request(used, None, f"`{place}`")
+                known = (
+                    (name, declared[name])
+                    for spelled in (str, str.lower)
+                    for declared in (self._source.types, readers)
+                    for root in unknown.roots
+                    for name in declared
+                    if spelled(name) == spelled(root)
+                )
+                name, column = next(known, (used, None))
+                if not used.startswith(name) and "." not in name and not (column and column.from_):
+                    self._spellings[used[: len(name)]] = name
+                requests[name] = Request((column and column.from_) or name, column, unknown.user)
+        return requests
+
+    def _evaluate(
+        self, expressions: Mapping[str, str], requests: Mapping[str, Request], batch: Batch
+    ) -> list[tuple[pa.Array, Flags]]:
+        inputs = {}
+        for name, request in requests.items():
+            root = next((root for root in request.roots if root in batch.typed), None)
+            if root and name not in self._source.types:
+                inputs[root] = _as_typed(
+                    batch.columns[root], request.column if root == name else None
+                )
+                self.found.add(request.path)
+            elif request.column:
+                values = self._read(request, request.column, name, batch)
+                inputs[name] = as_sql_type(values, request.column)
+            else:
+                raise PipelineError(
+                    f"{request.user} uses the column '{name}', whose type is not known. Add this "
+                    f"line under `source:`, with the right type:\n  types: {{{name}: string}}"
+                )
+        self._check_cases(inputs, batch)
+        return evaluate(expressions, inputs, len(batch), self._source.timezone, self._pipeline.sql)
+
+    def _check_cases(self, inputs: dict[str, pa.Array], batch: Batch) -> None:
+        """SQL ignores case, so two columns that differ only in it would be taken for one."""
+        firsts: dict[str, str] = {}
+        for name in list(inputs):
+            first = firsts.setdefault(name.lower(), name)
+            if first != name and not _are_same(inputs[first], inputs.pop(name)):
+                raise _differ_in_case(name, first)
+        for used, name in self._spellings.items():
+            if batch.has(used) and not _are_same(batch.columns[used], batch.columns.get(name)):
+                raise _differ_in_case(used, name)
+
+
+def _are_same(one: pa.Array | Json, other: pa.Array | Json | None) -> bool:
+    if isinstance(one, Json) and isinstance(other, Json):
+        return np.array_equal(one.starts, other.starts)
+    if not (isinstance(one, pa.Array) and isinstance(other, pa.Array)):
+        return False
+    # By their bytes too, since a NaN is equal to nothing.
+    return bool(
+        one.equals(other)
+        or pa.record_batch({"": one}).serialize() == pa.record_batch({"": other}).serialize()
+    )
+
+
+def _differ_in_case(name: str, other: str) -> PipelineError:
+    return PipelineError(
+        f"SQL cannot tell the columns '{name}' and '{other}' apart. Give one another name under "
+        f"`source:`, with its type, for the SQL:\n"
+        f"  types: {{other: {{type: string, from: {name}}}}}"
+    )
+
+
+def _as_typed(values: pa.Array, column: Column | None) -> pa.Array:
+    """A column that has its type from the source. What its feature calls missing is NULL."""
+    if column and column.missing and not pa.types.is_nested(values.type):
+        return without_missing(plain(values), column)
+    return values
+
+
+def _by_place(expressions: Mapping[str, str]) -> dict[str, str]:
+    return {f"features.{name}.expr": sql for name, sql in expressions.items()}
+
+
+def _user(name: str, pipeline: Pipeline) -> str:
+    return f"the feature '{name}'" if name in pipeline.features else "the pipeline"
+
+
+def _for_sql(feature: Feature) -> Column:
+    """Reads the source's own value, before it is cut, padded or rounded."""
+    if feature.entries:
+        return Column(type="json", optional=feature.optional)
+    keys = feature.model_dump(include={"format", "missing", "optional", "separator"})
+    kind = "float64" if feature.dtype.kind == "f" else feature.type
+    column = Column(type=kind, shape=(None,) * len(feature.shape), **keys)
+    return column.model_copy(update={"nulls": KEEP_NULLS})
+
+
+def _cursor(request: Request, walk: Walk, batch: Batch, report: Report) -> ArrowCursor | JsonCursor:
+    roots = [(batch.columns[r], r.count(".") + 1) for r in request.roots if r in batch.columns]
+    if not roots:
+        return ArrowCursor(pa.nulls(len(batch)), 0, walk, report)
+    values, depth = roots[0]
+    if not isinstance(values, Json):
+        return ArrowCursor(values, depth, walk, report)
+    if len(roots) == 1:
+        return JsonCursor(values, depth, walk, report)
+    # Each row may spell a dotted path as one key or as nested objects.
+    given = [values.is_given for values, _ in roots]
+    starts = np.select(given, [values.starts for values, _ in roots], ABSENT)
+    ends = np.select(given, [values.ends for values, _ in roots], ABSENT)
+    depths = np.select(given, [depth for _, depth in roots], 1)
+    return JsonCursor(Json(values.data, starts, ends), depths, walk, report)

@@ -1,0 +1,185 @@
+"""Walking into nested values, be they Arrow's structs, maps and lists, or JSON text.
+
+A cursor follows a dotted path as far as it can. A list on the way stops it until `items` is
+called, so `events.id` is a list of ids where `events` is a list.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.conform.casts import is_text, without_missing
+from shardmill.conform.vectors import densified, is_ml_vector
+from shardmill.kernels.arrays import is_list, is_present, list_parts, map_parts, offsets_of
+from shardmill.kernels.jit import Flags, Ints
+from shardmill.schema.feature import Column
+from shardmill.sources import json_scan
+from shardmill.sources.batch import fold
+from shardmill.sources.database import select
+from shardmill.sources.faults import Report
+from shardmill.sources.json_values import ABSENT, Json, pick_members
+
+_NOT_A_LIST = "is not a JSON list: if its items have a separator, set `separator`"
+_NO_FIELDS = "is not an object or a struct, so `from` cannot enter it"
+_IN_A_LIST = "lies in a list: add a dimension to `shape`"
+
+
+@dataclass
+class Walk:
+    """One column's walk along its path, and what it met."""
+
+    path: list[str]
+    column: Column
+    arrived: bool = False
+    """Whether some row has the whole path."""
+    nearby: list[Callable[[], Iterable[str]]] = field(default_factory=list)
+    """The paths that do exist where this one was not found."""
+
+    def note_other_names(self, depth: int, names: Callable[[], Iterable[str]]) -> None:
+        self.nearby.append(lambda: (".".join([*self.path[:depth], name]) for name in names()))
+
+
+class Items(NamedTuple):
+    offsets: Ints
+    present: Flags
+    cursor: ArrowCursor | JsonCursor
+
+
+class JsonCursor:
+    def __init__(self, values: Json, depths: Ints | int, walk: Walk, report: Report) -> None:
+        """`depths` says how many steps of the path each value is already along."""
+        self._walk, self.report, goal = walk, report, len(walk.path)
+        self._depths = np.broadcast_to(depths, len(values.starts))
+        for depth in range(depths if isinstance(depths, int) else 1, goal):
+            here = np.flatnonzero(
+                (self._depths == depth) & values.starts_with(json_scan.OPEN_OBJECT)
+            )
+            if len(here):
+                objects, name = values.take(here), walk.path[depth]
+                walk.note_other_names(depth, objects.member_names)
+                members = pick_members(objects, [name])[0][name]
+                values = Json(values.data, values.starts.copy(), values.ends.copy())
+                values.starts[here], values.ends[here] = members.starts, members.ends
+                self._depths = self._depths.copy()
+                self._depths[here] += 1
+        self._values = values
+        self._short = (
+            None
+            if isinstance(depths, int) and depths == goal
+            else values.is_given & (self._depths < goal)
+        )
+        arrived = values.is_given if self._short is None else values.is_given & ~self._short
+        walk.arrived = walk.arrived or bool(arrived.any())
+
+    def items(self, innermost: bool) -> Items:
+        values, entries = self._values, self._walk.column.entries
+        present = values.is_given & ~values.starts_with(json_scan.N)
+        if entries and innermost:
+            is_map = values.starts_with(json_scan.OPEN_OBJECT)
+            self.report(present & ~is_map, "is not an object, so it has no `entries`")
+            offsets, items = values.items(json_scan.OPEN_OBJECT, keys=entries == "keys")
+        else:
+            offsets, items = values.items()
+        depths = (
+            len(self._walk.path) if self._short is None else self._depths.repeat(np.diff(offsets))
+        )
+        inner = JsonCursor(items, depths, self._walk, self.report.within(offsets))
+        return Items(offsets, present, inner)
+
+    def leaves(self) -> pa.Array:
+        values = self._values
+        if self._short is not None and self._short.any():
+            self.report(self._short & values.starts_with(json_scan.OPEN_ARRAY), _IN_A_LIST)
+            self.report(self._short & ~values.starts_with(json_scan.N), _NO_FIELDS)
+            values = Json(values.data, *(np.where(self._short, ABSENT, b) for b in values[1:]))
+        return values.texts(self.report, containers=self._walk.column.is_json)
+
+
+class ArrowCursor:
+    def __init__(self, values: pa.Array, depth: int, walk: Walk, report: Report) -> None:
+        values = plain(values)
+        while depth < len(walk.path) and _has_fields(values.type, walk, depth):
+            child = _field(values, walk, depth)
+            if child is None:
+                values = pa.nulls(len(values))
+                break
+            values, depth = plain(child), depth + 1
+        walk.arrived = walk.arrived or depth == len(walk.path)
+        self._values, self._depth, self._walk, self.report = values, depth, walk, report
+
+    def items(self, innermost: bool) -> Items:
+        values, column = self._values, self._walk.column
+        if is_text(values) and not (column.separator and innermost and self._has_arrived):
+            return self._as_json(_NOT_A_LIST).items(innermost)
+        if pa.types.is_map(values.type) and column.entries:
+            offsets, pairs = map_parts(values)
+            items = pairs.flatten()[column.entries == "values"]
+        elif is_list(values.type):
+            offsets, items = list_parts(values)
+        else:
+            offsets, items = offsets_of(is_present(values)), values.drop_null()
+        inner = ArrowCursor(items, self._depth, self._walk, self.report.within(offsets))
+        return Items(offsets, is_present(values), inner)
+
+    def leaves(self) -> pa.Array:
+        if self._has_arrived:
+            return self._values
+        if is_text(self._values):
+            return self._as_json("is not JSON, so `from` cannot enter it").leaves()
+        reason = _IN_A_LIST if is_list(self._values.type) else _NO_FIELDS
+        self.report(is_present(self._values), reason)
+        return pa.nulls(len(self._values))
+
+    @property
+    def _has_arrived(self) -> bool:
+        return self._depth == len(self._walk.path)
+
+    def _as_json(self, malformed: str) -> JsonCursor:
+        texts = without_missing(self._values, self._walk.column)
+        values = Json.parse(texts, self.report, malformed)
+        return JsonCursor(values, self._depth, self._walk, self.report)
+
+
+def _has_fields(kind: pa.DataType, walk: Walk, depth: int) -> bool:
+    """With `entries`, the path goes on in each struct of a map, and names none of its keys."""
+    if pa.types.is_map(kind) and walk.column.entries:
+        item = kind.item_type
+        while is_list(item):
+            item = item.value_type
+        if pa.types.is_struct(item) and fold(walk.path[depth]) in map(fold, item.names):
+            return False
+    return bool(pa.types.is_struct(kind) or pa.types.is_map(kind))
+
+
+def _field(values: pa.Array, walk: Walk, depth: int) -> pa.Array | None:
+    name = walk.path[depth]
+    if pa.types.is_map(values.type):
+        keys = values.keys.cast(pa.large_string())
+        walk.note_other_names(depth, lambda: keys[:1000].unique().to_pylist())
+        place = pc.index(keys, name).as_py()
+        return None if place < 0 else pc.map_lookup(values, values.keys[place], "last")
+    names = [child.name for child in values.type]
+    walk.note_other_names(depth, lambda: names)
+    alike = [name] if name in names else [other for other in names if fold(other) == fold(name)]
+    return values.flatten()[names.index(alike[0])] if alike else None
+
+
+def plain(values: pa.Array) -> pa.Array:
+    """Undo the encodings that say nothing about the values themselves."""
+    kind = values.type
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name == "arrow.uuid":
+            [texts] = select(["v::VARCHAR"], pa.table({"v": values}), "UTC")
+            return texts
+        return plain(values.storage)
+    if pa.types.is_dictionary(kind):
+        return plain(values.dictionary_decode())
+    if pa.types.is_string_view(kind):
+        return values.cast(pa.large_string())
+    if pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
+        return values.cast(pa.large_binary())
+    return densified(values) if is_ml_vector(kind) else values

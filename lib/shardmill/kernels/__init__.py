@@ -1,0 +1,1 @@
+"""What our Numba kernels need: compiling, memory access, array views and hashes."""

@@ -1,0 +1,91 @@
+"""XXH64 of byte strings, and SplitMix64 of numbers. Splits and shuffle order depend on both."""
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from shardmill.kernels.arrays import Spans, Strings, empty
+from shardmill.kernels.jit import Bytes, Ints, OutInts, helper, kernel
+from shardmill.kernels.memory import byte_at, load_word, shift_right
+
+_P1, _P2, _P3, _P4, _P5 = (
+    int(np.uint64(prime).astype(np.int64))
+    for prime in (
+        0x9E3779B185EBCA87,
+        0xC2B2AE3D27D4EB4F,
+        0x165667B19E3779F9,
+        0x85EBCA77C2B2AE63,
+        0x27D4EB2F165667C5,
+    )
+)
+
+
+def xxh64(strings: Spans, seed: int) -> Ints:
+    """The hashes' 64 bits, as signed integers."""
+    hashes = empty(strings.size)
+    _hash_all(*strings, seed, hashes)
+    return hashes
+
+
+def hash_text(text: str, seed: int) -> int:
+    return int(xxh64(Strings.of(pa.array([text.encode(errors="replace")])).spans(), seed)[0])
+
+
+def scrambled(numbers: Ints, seed: int) -> Ints:
+    """Distinct numbers give distinct, evenly spread results."""
+    z = numbers.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed % 2**64)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(z ^ (z >> np.uint64(31))).view(np.int64)
+
+
+def as_fraction(hashes: Ints) -> npt.NDArray[np.float64]:
+    """The top 53 bits of each hash, as a number in [0, 1)."""
+    return (hashes.view(np.uint64) >> np.uint64(11)) * 2.0**-53
+
+
+@helper
+def _rotate(word: int, bits: int) -> int:
+    return (word << bits) | shift_right(word, 64 - bits)
+
+
+@helper
+def _round(state: int, word: int) -> int:
+    return _rotate(state + word * _P2, 31) * _P1
+
+
+@helper
+def hash_span(data: Bytes, at: int, end: int, seed: int) -> int:
+    size = end - at
+    state = seed + _P5
+    if size >= 32:
+        a, b, c, d = seed + _P1 + _P2, seed + _P2, seed, seed - _P1
+        while at + 32 <= end:
+            a, b = _round(a, load_word(data, at)), _round(b, load_word(data, at + 8))
+            c, d = _round(c, load_word(data, at + 16)), _round(d, load_word(data, at + 24))
+            at += 32
+        state = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)
+        for lane in (a, b, c, d):
+            state = (state ^ _round(0, lane)) * _P1 + _P4
+    state += size
+    while at + 8 <= end:
+        state = _rotate(state ^ _round(0, load_word(data, at)), 27) * _P1 + _P4
+        at += 8
+    if at + 4 <= end:
+        word = 0
+        for byte in range(4):
+            word |= byte_at(data, at + byte) << (8 * byte)
+        state = _rotate(state ^ (word * _P1), 23) * _P2 + _P3
+        at += 4
+    while at < end:
+        state = _rotate(state ^ (byte_at(data, at) * _P5), 11) * _P1
+        at += 1
+    state = (state ^ shift_right(state, 33)) * _P2
+    state = (state ^ shift_right(state, 29)) * _P3
+    return state ^ shift_right(state, 32)
+
+
+@kernel
+def _hash_all(data: Bytes, starts: Ints, ends: Ints, seed: int, hashes: OutInts) -> None:
+    for i in range(len(starts)):
+        hashes[i] = hash_span(data, starts[i], ends[i], seed)

@@ -1,0 +1,1 @@
+"""What a served model needs: its export, and records made from requests."""

@@ -1,0 +1,312 @@
+"""Which files a source names for a day."""
+
+import datetime as dt
+import functools
+import glob
+import logging
+import os
+import posixpath
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import product
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, NamedTuple, cast
+from urllib.parse import unquote
+
+from shardmill.dataset.storage import Location, as_os_errors
+from shardmill.dataset.store import FOLDERS, Day
+from shardmill.errors import InputError, PipelineError
+from shardmill.records.compression import BY_EXTENSION
+from shardmill.schema.source import Source, with_date, with_environment
+
+_FORMATS = {
+    **{".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"},
+    **{".parquet": "parquet", ".pq": "parquet", ".tfrecord": "tfrecord", ".tfrecords": "tfrecord"},
+}
+_TABLE_FOLDERS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_LONGEST_OUTAGE_DAYS = 7
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime")
+_UNFINISHED = re.compile(
+    r"\.(_copying_|te?mp|inprogress|part|partial|filepart|crdownload)(/|$)", re.IGNORECASE
+)
+
+type Entries = dict[Location, dict[str, Any]]
+"""Files, each with what fsspec says of it."""
+
+
+class NoInput(InputError):
+    """The day's input is not there, or not yet."""
+
+
+class NoMarker(NoInput):
+    """The files are there, but their writer has not said that they are complete."""
+
+
+class InputFile(NamedTuple):
+    location: Location
+    relative: str
+    """The path below the source's fixed folder, which seeds the shuffle of the file's rows."""
+    size: int
+    version: str
+    format: str
+    compression: str
+    filed: Day = None
+    """The date in its path, if the path has one."""
+    is_transcoded: bool = False
+    """Whether the store decompresses it when it is read, so that `size` is not what comes."""
+
+    def open(self) -> BinaryIO:
+        if not self.is_transcoded:
+            return self.location.open()
+        # The store ignores ranges for such an object, so it is fetched whole.
+        copy = tempfile.NamedTemporaryFile()  # noqa: SIM115 - the caller closes it.
+        with as_os_errors():
+            self.location.fs.get_file(str(self.location), copy.name)
+        return cast(BinaryIO, copy)
+
+    @property
+    def partitions(self) -> dict[str, str | None]:
+        """The Hive-style `key=value` folders above the file."""
+        pairs = (
+            folder.split("=", 1) for folder in self.location.path.split("/")[:-1] if "=" in folder
+        )
+        return {
+            unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            for key, value in pairs
+        }
+
+
+class Lister:
+    """Looks for files with this process's own credentials."""
+
+    def exists(self, location: Location) -> bool:
+        return location.exists()
+
+    def names(self, pattern: Location) -> list[Location]:
+        """The files and folders that match."""
+        return [pattern.found(name.rstrip("/")) for name in pattern.fs.glob(str(pattern))]
+
+    def files(self, pattern: Location) -> Entries:
+        """The files that match, or that lie in a folder that matches."""
+        fs, literal = pattern.fs, _literal(pattern)
+        if literal.exists():
+            matches = [fs.info(str(literal))]
+        else:
+            is_pattern = glob.has_magic(pattern.path)
+            matches = list(fs.glob(str(pattern), detail=True).values()) if is_pattern else []
+        entries = (file for entry in matches for file in _files_in(fs, pattern, entry, set()))
+        return {pattern.found(entry["name"]): entry for entry in entries}
+
+
+def list_inputs(
+    source: Source, day: Day, output: Location | None = None, lister: Lister | None = None
+) -> list[InputFile]:
+    """The files that may hold the day's rows, by path. Those of `output` are never input."""
+    lister = lister or Lister()
+    ours = tuple(f"{output.uri}/{folder}/" for folder in FOLDERS) if output else ()
+    found: dict[Location, tuple[dict[str, Any], Day]] = {}
+    bases, absent = [], None
+    for date, template in product(source.filing_dates(day), source.path):
+        pattern = Location.of(with_date(with_environment(template), date))
+        marker = with_date(source.marker or "", date)
+        with listing_errors(pattern):
+            base, matched = _match(pattern, lister)
+            files = {
+                location: entry
+                for location, entry in matched.items()
+                if not location.uri.startswith(ours) and location.name != marker
+            }
+            awaited = marker and _awaited(marker, base, files, lister)
+        if not files and any(location.uri.startswith(ours) for location in matched):
+            raise PipelineError(
+                f"{pattern} holds only files of the dataset at {output}, which are never its "
+                "input: give `output.path` a folder of its own"
+            )
+        if date == day and not files:
+            absent = absent or pattern
+        if date == day and awaited:
+            raise NoMarker(f"{awaited} is not there yet, and `source.marker` waits for it")
+        if not awaited:
+            filed = date if with_date(template, date) != template else None
+            found |= {location: (entry, filed) for location, entry in files.items()}
+        bases.append(f"/{base.path}")
+    # After an outage, all of a day's events may be filed under later dates.
+    dates = {filed for _, filed in found.values() if filed}
+    is_filed_later = day and dates and day not in dates and max(dates) > day and not source.marker
+    if absent and not (day and is_filed_later and _had_logs_before(source, day, lister)):
+        raise NoInput(
+            f"no input matches {absent}, or only empty files: check `source.path` and the date"
+        )
+    root = posixpath.commonpath(bases)
+    inputs = [
+        InputFile(
+            location,
+            posixpath.relpath(f"/{location.path}", root),
+            entry["size"],
+            str(next((entry[key] for key in _VERSION_KEYS if key in entry), "")),
+            *_kind(location, source, _is_transcoded(entry)),
+            filed,
+            _is_transcoded(entry),
+        )
+        for location in _each_once(found)
+        for entry, filed in [found[location]]
+    ]
+    _refuse_tables({file.location.parent for file in inputs if file.format == "parquet"}, lister)
+    return inputs
+
+
+def _had_logs_before(source: Source, day: dt.date, lister: Lister) -> bool:
+    """Tells an outage from the time before the logs began, which no run should have to read for."""
+    for back, template in product(range(1, _LONGEST_OUTAGE_DAYS + 1), source.path):
+        pattern = Location.of(with_date(with_environment(template), day - dt.timedelta(back)))
+        with listing_errors(pattern):
+            if _match(pattern, lister)[1]:
+                return True
+    return False
+
+
+@contextmanager
+def listing_errors(pattern: Location) -> Iterator[None]:
+    try:
+        with as_os_errors():
+            yield
+    except OSError as error:
+        way = "" if pattern.is_local else ". If only Spark has access, set `source.reader: spark`."
+        raise InputError(f"cannot list {pattern}: {error.strerror or error}{way}") from None
+
+
+def _match(pattern: Location, lister: Lister) -> tuple[Location, Entries]:
+    """The folder above any wildcard, and the files that match and are neither hidden nor empty."""
+    literal, files = _literal(pattern), lister.files(pattern)
+    if files and all(location.path.startswith(f"{literal.path}/") for location in files):
+        base = literal
+    elif literal in files:
+        base = literal.parent
+    else:
+        fixed = re.split(r"[*?\[]", re.sub(r"\[[*?\[]\]", "_", pattern.path))[0]
+        base = Location(pattern.scheme, literal.path[: len(fixed)]).parent
+    below = {
+        location: "" if location == literal else location.path[len(base.path) :]
+        for location, entry in files.items()
+        if entry["size"]
+    }
+    visible = [location for location, path in below.items() if not _is_hidden(path)]
+    is_wanted = _UNFINISHED.search(pattern.path[len(base.path) :])
+    unfinished = {p for p in visible if not is_wanted and _UNFINISHED.search(below[p])}
+    if unfinished:
+        _say_unfinished(min(map(str, unfinished)), len(unfinished))
+    return base, {location: files[location] for location in visible if location not in unfinished}
+
+
+@functools.cache
+def _say_unfinished(first: str, count: int) -> None:
+    others = f" and {count - 1:,} more" if count > 1 else ""
+    logging.getLogger("shardmill").warning(
+        "Passing over %s%s: the name says that it is still being written.", first, others
+    )
+
+
+def _each_once(locations: Iterable[Location]) -> list[Location]:
+    """In order. Of the names that links give to one file, its own is preferred."""
+    real_folder, chosen = functools.cache(os.path.realpath), {}
+    for location in sorted(locations, key=lambda location: location.path):
+        real = location.uri
+        if location.is_local:
+            real = f"{real_folder(location.parent.path)}/{location.name}"
+            real = os.path.realpath(real) if Path(real).is_symlink() else real
+        if real not in chosen or location.path == real:
+            chosen[real] = location
+    return sorted(chosen.values(), key=lambda location: location.path)
+
+
+def _is_transcoded(entry: dict[str, Any]) -> bool:
+    return entry.get("contentEncoding") == "gzip"
+
+
+def _literal(pattern: Location) -> Location:
+    return Location(pattern.scheme, re.sub(r"\[([*?\[])\]", r"\1", pattern.path))
+
+
+def _files_in(
+    fs: Any, near: Location, entry: dict[str, Any], above: set[str]
+) -> Iterator[dict[str, Any]]:
+    """`above` has the real paths of the folders on the way, which a link may lead back to."""
+    location = near.found(entry["name"])
+    if entry.get("islink") and location.exists():
+        entry = fs.info(os.path.realpath(location.path)) | {"name": entry["name"]}
+    if entry["type"] != "directory":
+        yield entry
+        return
+    real = os.path.realpath(location.path) if location.is_local else location.path
+    if any(f"{folder}/".startswith(f"{real.rstrip('/')}/") for folder in above):
+        return
+    for name, child in location.entries().items():
+        if not _is_hidden(name):
+            yield from _files_in(fs, near, child, above | {real})
+
+
+def _is_hidden(relative: str) -> bool:
+    return any(
+        part.startswith(".") or (part.startswith("_") and "=" not in part)
+        for part in relative.split("/")
+    )
+
+
+def _awaited(
+    marker: str, base: Location, files: Iterable[Location], lister: Lister
+) -> Location | None:
+    """A marker that is missing. One in a folder speaks for all that lies below it."""
+    is_marked = functools.cache(lambda folder: lister.exists(folder / marker))
+    for folder in sorted({file.parent for file in files}, key=str):
+        above = folder
+        while not is_marked(above):
+            if len(above.path) <= len(base.path):
+                return folder / marker
+            above = above.parent
+    return None
+
+
+def format_by_name(location: Location, source: Source) -> str | None:
+    suffixes = PurePosixPath(location.name.lower()).suffixes
+    # TensorFlow's writers put the shard's number after the extension.
+    named = (_FORMATS.get(suffix.partition("-")[0]) for suffix in reversed(suffixes))
+    by_name = next((name for name in named if name), None)
+    return source.format or ("regex" if source.pattern else by_name)
+
+
+def _kind(location: Location, source: Source, is_transcoded: bool) -> tuple[str, str]:
+    compression = BY_EXTENSION.get(PurePosixPath(location.name.lower()).suffix, "none")
+    if (format_ := format_by_name(location, source)) is None:
+        raise InputError(
+            f"the name of {location} does not tell its format: set `source.format` to jsonl, csv, "
+            "tsv, parquet, regex or tfrecord, or narrow `source.path` to leave the file out"
+        )
+    return format_, "none" if is_transcoded and compression == "gzip" else compression
+
+
+def _refuse_tables(folders: set[Location], lister: Lister) -> None:
+    """The Parquet files of these table formats still hold deleted and replaced rows."""
+    checked: set[Location] = set()
+    for folder in folders:
+        while folder.path and folder not in checked:
+            checked.add(folder)
+            if table := _table_format(folder, lister):
+                raise InputError(
+                    f"{folder} is a table in {table} format, whose Parquet files include deleted "
+                    "rows: read it through `source.table` instead of `source.path`"
+                )
+            folder = folder.parent
+
+
+def _table_format(folder: Location, lister: Lister) -> str | None:
+    with suppress(OSError), as_os_errors():  # Credentials need not reach above the logs.
+        for name, table in _TABLE_FOLDERS.items():
+            if lister.exists(folder / name):
+                return table
+        if lister.exists(metadata := folder / "metadata") and lister.names(
+            Location(folder.scheme, f"{glob.escape(metadata.path)}/*.metadata.json")
+        ):
+            return "Iceberg"
+    return None

@@ -1,0 +1,102 @@
+"""Parquet files, in batches that stay small once they are decoded."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardmill.kernels.arrays import numbers_of
+from shardmill.sources.batch import Batch, Request, bind
+from shardmill.sources.parquet_times import time_readers
+from shardmill.sources.splits import FileSplit
+from shardmill.sources.tabular import typed_batch
+
+_MOST_BATCH_ROWS = 1 << 15
+_MOST_DECODED_BYTES = 64 << 20
+_DICTIONARY_BYTES, _INDEX_BYTES = 2 << 20, 4  # Writers give a dictionary up at about 1 MiB.
+_OPTIONS = {
+    "buffer_size": 1 << 20,
+    "pre_buffer": False,
+    "coerce_int96_timestamp_unit": "us",
+    "page_checksum_verification": True,
+}
+
+
+def read_parquet(
+    stream: BinaryIO, split: FileSplit, requests: list[Request], block_bytes: int, most_rows: int
+) -> Iterator[Batch]:
+    file = pq.ParquetFile(stream, **_OPTIONS)
+    names, metadata = file.schema_arrow.names, file.metadata
+    places = bind(requests, names, str(split.file.location), split.file.partitions)
+    wanted = list(dict.fromkeys(names[place] for place in places.values()))
+    groups = {
+        index: group
+        for index, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups)))
+        if split.is_whole or split.start <= _first_byte(group) < split.end
+    }
+    rows, repetitive = _batching(list(groups.values()), wanted, block_bytes)
+    rows, readers = min(rows, most_rows), time_readers(file)
+    if repetitive:
+        file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=repetitive, **_OPTIONS)
+    count = unpacked = 0
+    for read in file.iter_batches(rows, list(groups), wanted, use_threads=False) if groups else ():
+        for part in _decoded(read):
+            values = {n: readers[n](part[n]) if n in readers else part[n] for n in wanted}
+            batch = typed_batch(
+                {n: values[names[at]] for n, at in places.items()}, count, len(part)
+            )
+            count, unpacked = batch.extent, unpacked + part.get_total_buffer_size()
+            batch.unpacked = unpacked
+            batch.consumed = split.file.size * count / metadata.num_rows
+            yield batch
+
+
+def _first_byte(group: Any) -> int:
+    column = group.column(0)
+    return int(column.dictionary_page_offset or column.data_page_offset)
+
+
+def _batching(groups: list[Any], wanted: list[str], block_bytes: int) -> tuple[int, list[str]]:
+    """How many rows to read at once, and the text columns to read as dictionaries."""
+    rows, repetitive = _MOST_BATCH_ROWS, set()
+    for group in (group for group in groups if group.num_rows):
+        rows = min(rows, block_bytes * group.num_rows // max(group.total_byte_size, 1))
+        if group.total_byte_size * group.num_rows > _MOST_DECODED_BYTES:
+            chunks = list(map(group.column, range(group.num_columns)))
+            values = sum(chunk.num_values for chunk in chunks)
+            rows = min(rows, _MOST_DECODED_BYTES * group.num_rows // (8 * values + 1))
+            repetitive |= {chunk.path_in_schema for chunk in chunks if _is_repetitive(chunk)}
+    return max(rows, 1), sorted(repetitive.intersection(wanted))
+
+
+def _is_repetitive(chunk: Any) -> bool:
+    """Whether it is just a dictionary and indices, which may stand for a great many bytes."""
+    is_coded = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+    most = _DICTIONARY_BYTES + _INDEX_BYTES * chunk.num_values
+    return bool(is_coded and chunk.total_uncompressed_size < most)
+
+
+def _decoded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """The rows with their texts in place of dictionaries, in as many parts as that needs."""
+    coded = {
+        name: column
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        if pa.types.is_dictionary(column.type)
+        and column.type.value_type in (pa.string(), pa.binary(), pa.large_string())
+    }
+    sizes = np.zeros(len(batch), np.int64)
+    for column in coded.values():
+        lengths = pc.binary_length(column.dictionary)
+        if numbers_of(lengths).max(initial=0) > _MOST_DECODED_BYTES / (len(batch) * len(coded) + 1):
+            sizes += numbers_of(lengths.take(column.indices).fill_null(0))
+    cuts = np.flatnonzero(np.diff(sizes.cumsum() // _MOST_DECODED_BYTES)) + 1
+    for start, end in pairwise([0, *cuts, len(batch)]):
+        part = batch[start:end]
+        for name in coded:
+            place = part.schema.get_field_index(name)
+            part = part.set_column(place, name, part[name].dictionary_decode())
+        yield part

@@ -1,0 +1,54 @@
+"""Variant values, which Parquet and Arrow hold as structs, as the text of their JSON."""
+
+import json
+
+import pyarrow as pa
+
+from shardmill.kernels.arrays import is_list, with_children
+from shardmill.sources.database import literal, select
+
+
+def without_variants(values: pa.Array) -> pa.Array:
+    """A Variant that is a string gives that string, not its JSON."""
+    if not _has_variant(values.type):
+        return values
+    if not _is_variant(values.type):
+        return with_children(values, without_variants)
+    [texts] = select([_json("v", values.type, 0)], pa.table({"v": values}), "UTC")
+    unquoted = """CASE WHEN starts_with(v, '"') THEN v ->> '$' ELSE nullif(v, 'null') END"""
+    return select([unquoted], pa.table({"v": texts}), "UTC")[0]
+
+
+def _is_variant(kind: pa.DataType) -> bool:
+    fields = {field.name: field.type for field in kind} if pa.types.is_struct(kind) else {}
+    has_metadata = fields.pop("metadata", None) in (pa.binary(), pa.large_binary())
+    return has_metadata and bool(fields) and fields.keys() <= {"value", "typed_value"}
+
+
+def _has_variant(kind: pa.DataType) -> bool:
+    children = (kind.field(index).type for index in range(kind.num_fields))
+    return bool(kind.num_fields) and (_is_variant(kind) or any(map(_has_variant, children)))
+
+
+def _json(node: str, kind: pa.StructType, depth: int) -> str:
+    """SQL for one value. A writer may have shredded it, or some fields, into `typed_value`."""
+    fields = {field.name: field.type for field in kind}
+    encoded = f"variant_bytes_to_variant(v.metadata || {node}.value)::JSON::VARCHAR"
+    rest = encoded if "value" in fields else "NULL::VARCHAR"
+    if (shredded := fields.get("typed_value")) is None:
+        return rest
+    typed = f"{node}.typed_value"
+    if pa.types.is_struct(shredded):
+        members = [
+            f"{literal(json.dumps(field.name) + ':')} || "
+            + _json(f"struct_extract_at({typed}, {number})", field.type, depth)
+            for number, field in enumerate(shredded, 1)
+        ]
+        text = f"'{{' || concat_ws(',', {', '.join(members)}, nullif(({rest})[2:-2], '')) || '}}'"
+    elif is_list(shredded):
+        item = _json(f"item{depth}", shredded.value_type, depth + 1)
+        items = f"list_transform({typed}, lambda item{depth}: coalesce({item}, 'null'))"
+        text = f"'[' || array_to_string({items}, ',') || ']'"
+    else:
+        text = f"{typed}::VARIANT::JSON::VARCHAR"
+    return f"CASE WHEN {typed} IS NULL THEN {rest} ELSE {text} END"

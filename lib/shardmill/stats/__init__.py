@@ -1,0 +1,1 @@
+"""Statistics of stored rows: tallies, sketches, drift, vocabularies and the report."""

@@ -1,0 +1,183 @@
+"""One pass over rows of cells that counts, sums, hashes and samples every feature's values."""
+
+import math
+from typing import Annotated, Any, NamedTuple
+
+import numba
+import numpy as np
+import numpy.typing as npt
+
+from shardmill.kernels.arrays import Spans, empty
+from shardmill.kernels.jit import Bytes, Ints, OutGrid, OutInts, helper, kernel
+from shardmill.kernels.memory import prefetch
+from shardmill.records.wire import read_field, read_size, read_varint
+from shardmill.stats.tally_values import TEXTS, VARINTS, add_hashes, add_numbers, read_words
+
+_BLOCK_ROWS, _BLOCK_BYTES, _FETCHED_BYTES = 128, 256 << 10, 1024
+_MOST_TENSOR_VALUES = 1 << 18
+
+_PLAN = ("form", "width", "is_float", "is_tensor", "single", "stepped", "lengths", "per_item")
+_COUNTS = ("present", "values", "examined", "nans", "infinities", "least", "most")
+_SAMPLES = ("threshold", "hashes", "picks", "picked_rows")
+_SUMS = ("low", "high", "origin", "total", "squares")
+TALLY = np.dtype(
+    [(name, np.int64) for name in (*_PLAN, *_COUNTS, *_SAMPLES)]
+    + [(name, np.float64) for name in _SUMS]
+)
+"""What is known of one slot, or of the lengths of one feature's lists.
+
+`lengths` is the tally that takes the cell's number of values divided by `per_item`, or 0. The sums
+are of distances from `origin`, the first value, so that a large mean costs no precision. `least`
+and `most` are the range of integers, which `low` and `high` would round. Of a tensor, only the
+first values are `examined`, and none is hashed.
+"""
+type Tallies = Annotated[npt.NDArray[Any], numba.types.Array(numba.from_dtype(TALLY), 1, "C")]
+
+
+class Gathered(NamedTuple):
+    """Each grid has a row for each tally."""
+
+    hashes: OutGrid
+    """A table of every distinct hash under the tally's `threshold`; 0 is a free place."""
+    picks: OutGrid
+    """The first values, as `read_words` gives them."""
+    starts: OutGrid
+    ends: OutGrid
+    """Where the picked texts lie."""
+
+
+def tally_cells(cells: Spans, tallies: Tallies, slots: int, hashes: int, picks: int) -> Gathered:
+    """Fill planned tallies, the first `slots` of which are the cells'. `hashes` is a power of 2."""
+    tallies["threshold"], tallies["least"], tallies["most"] = 2**63 - 1, 2**63 - 1, -(2**63)
+    tallies["low"], tallies["high"] = math.inf, -math.inf
+    gathered = Gathered(
+        np.zeros((len(tallies), 2 * hashes), np.int64),
+        *empty(3 * len(tallies) * picks).reshape(3, -1, picks),
+    )
+    # A value takes a byte or more, and pages that are never written cost nothing.
+    most_values = _BLOCK_BYTES + int((cells.ends - cells.starts).max())
+    lists, batch = (np.empty((3, size), np.int64) for size in (_BLOCK_ROWS, most_values))
+    _tally(cells.data, cells.starts.copy(), cells.ends, tallies, slots, lists, batch, *gathered)
+    return gathered
+
+
+@helper
+def _pick(tally: Any, words: Ints, picks: OutInts) -> int:
+    """Returns how many of the words there was room for."""
+    first = tally.picks
+    count = min(len(words), len(picks) - first)
+    for i in range(count):
+        picks[first + i] = words[i]
+    if count:
+        tally.picked_rows += (tally.present - tally.picked_rows) * count // len(words)
+    tally.picks += count
+    tally.examined += len(words)
+    return int(count)
+
+
+@helper
+def _read_step(data: Bytes, at: int, end: int, form: int) -> tuple[int, int]:
+    """The bounds of the values in a feature list's next Feature."""
+    _, start, end = read_field(data, at, end)
+    start = read_field(data, start, end)[1]
+    return (read_field(data, start, end)[1] if form != TEXTS and start < end else start), end
+
+
+@helper
+def _read_value(data: Bytes, at: int, end: int, form: int, width: int) -> tuple[int, int]:
+    if form == TEXTS:
+        size, start = read_size(data, at + 1)
+        return start, start + size
+    return at, read_varint(data, at, end)[1] if form == VARINTS else at + width
+
+
+@helper
+def _split_lists(data: Bytes, cells: OutGrid, rows: int, tally: Any, batch: OutGrid) -> int:
+    """Returns how many values' bounds it put in `batch`. The lists' lengths go to `cells[2]`."""
+    form, width, stepped, count = tally.form, tally.width, tally.stepped, 0
+    room = _MOST_TENSOR_VALUES - tally.examined if tally.is_tensor else batch.shape[1]
+    firsts, lasts = batch[0], batch[1]
+    for row in range(rows):
+        stop, end, steps, values = cells[0, row], cells[1, row], 0, 0
+        while stop < end:
+            at, stop = _read_step(data, stop, end, form) if stepped else (stop, end)
+            while at < stop and count < room:
+                firsts[np.uint64(count)], at = _read_value(data, at, stop, form, width)
+                lasts[np.uint64(count)], count, values = at, count + 1, values + 1
+            steps, values = steps + 1, values + ((stop - at) // width if at < stop else 0)
+        tally.values += values
+        cells[2, row] = (steps if stepped else values) // tally.per_item
+    return count
+
+
+@helper
+def _block_end(starts: Ints, ends: Ints, first: int) -> int:
+    last, size = first, 0
+    while last < min(first + _BLOCK_ROWS, len(starts)) and size < _BLOCK_BYTES:
+        size, last = size + ends[last] - starts[last], last + 1
+    return last
+
+
+@helper
+def _fetch(data: Bytes, starts: Ints, ends: Ints) -> None:
+    for row in range(len(starts)):
+        for at in range(starts[row], min(ends[row], starts[row] + _FETCHED_BYTES) + 63, 64):
+            prefetch(data, at)
+
+
+@helper
+def _next_cells(data: Bytes, cursors: OutInts, starts: OutInts, ends: OutInts) -> int:
+    """Step over one cell of each row. Returns how many of those are present."""
+    count = 0
+    for row in range(len(cursors)):
+        marker, start = read_size(data, cursors[row])
+        place = np.uint64(count)  # Numba tests any signed index for being negative.
+        starts[place] = start
+        cursors[row] = ends[place] = start + marker - (marker > 0)
+        count += marker > 0
+    return count
+
+
+@kernel
+def _tally(
+    data: Bytes,
+    cursors: OutInts,
+    ends: Ints,
+    tallies: Tallies,
+    slots: int,
+    lists: OutGrid,
+    batch: OutGrid,
+    hashes: OutGrid,
+    picks: OutGrid,
+    picked_starts: OutGrid,
+    picked_ends: OutGrid,
+) -> None:
+    last, share = 0, _BLOCK_ROWS // slots + 1
+    while last < len(cursors):
+        first, last = last, _block_end(cursors, ends, last)
+        for slot in range(slots):
+            # The rows lie far apart. Each slot fetches some of the next block's, to hide the wait.
+            coming = last + slot * share
+            _fetch(data, cursors[coming : min(coming + share, last + _BLOCK_ROWS)], ends[coming:])
+            tally = tallies[slot]
+            cells = batch if tally.single else lists
+            rows = _next_cells(data, cursors[first:last], cells[0], cells[1])
+            tally.present += rows
+            tally.values += rows * tally.single
+            count = rows if tally.single else _split_lists(data, lists, rows, tally, batch)
+            words = batch[2][:count]
+            read_words(data, batch[0], batch[1], tally, words)
+            place, picked = tally.picks, _pick(tally, words, picks[slot])
+            if tally.form == TEXTS:
+                for i in range(picked):
+                    picked_starts[slot, place + i] = batch[0, i]
+                    picked_ends[slot, place + i] = batch[1, i]
+            else:
+                add_numbers(tally, words)
+            if not tally.is_tensor:
+                add_hashes(tally, words, hashes[slot])
+            if tally.lengths:
+                lengths = tallies[tally.lengths]
+                lengths.values = lengths.present = tally.present
+                _pick(lengths, lists[2][:rows], picks[tally.lengths])
+                add_numbers(lengths, lists[2][:rows])
