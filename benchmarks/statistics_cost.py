@@ -21,8 +21,8 @@ import pyarrow as pa
 
 import clicks
 import shardmill
-from shardmill.ingest.building import build_day
-from shardmill.ingest.spark.session import LazySpark
+from shardmill.engines.choice import LazySpark
+from shardmill.ingest.build import build_day
 from workbench import Workbench
 
 SPLITS = {"by": "user_id", "shares": {"train": 0.9, "eval": 0.1}}
@@ -72,7 +72,7 @@ def timed_build(pipeline: shardmill.Pipeline, day: int) -> tuple[float, float]:
         return call
 
     with ExitStack() as patches:
-        patches.enter_context(mock.patch("shardmill.ingest.building._INLINE_BYTES", 1 << 60))
+        patches.enter_context(mock.patch("shardmill.ingest.build._INLINE_BYTES", 1 << 60))
         for part in PARTS:
             patches.enter_context(mock.patch(part, timed(pkgutil.resolve_name(part))))
         start = time.process_time()

@@ -12,9 +12,8 @@ from pyspark.sql import functions as F
 
 import clicks
 import shardmill
-from shardmill.ingest.spark.depot import SWITCH
-from shardmill.ingest.spark.session import start_spark
-from shardmill.ingest.spark.supervision import settings
+from shardmill.engines.spark.engine import LOCAL_SHUFFLE, settings
+from shardmill.engines.spark.session import start_spark
 
 FOLDER = Path("build/bench").absolute()
 OUT = FOLDER / "out"
@@ -74,7 +73,7 @@ class Workbench:
         """With the blocks themselves in Spark's shuffle."""
 
         def run() -> None:
-            with settings(self.spark, {SWITCH: "false"}):
+            with settings(self.spark, {LOCAL_SHUFFLE: "false"}):
                 runner()
 
         return run

@@ -22,7 +22,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def spark(request, tmp_path_factory):
     """One session for all tests. It has the connector only if some selected test needs it."""
-    from shardmill.ingest.spark.session import start_spark
+    from shardmill.engines.spark.session import start_spark
 
     conf = {
         "spark.sql.shuffle.partitions": "3",

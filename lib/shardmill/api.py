@@ -50,11 +50,11 @@ class Dataset(Selection):
 
     def to_spark(self, spark: "SparkSession | None" = None) -> "DataFrame":
         """The rows as a DataFrame of `spark`, or else of the active session or a new local one."""
-        from shardmill.ingest.spark.session import LazySpark
+        from shardmill.engines.choice import LazySpark
 
         self.check_labels()
         session = LazySpark(session=spark).get()
-        from shardmill.ingest.spark.stored import read_back
+        from shardmill.engines.spark.stored import read_back
 
         return read_back(session, self)
 
@@ -160,8 +160,9 @@ def build(
 
     Uses `spark`, or else the active session, and never stops either.
     """
-    from shardmill.ingest.building import build_day
-    from shardmill.ingest.spark.session import LazySpark, active_session
+    from shardmill.engines.choice import LazySpark
+    from shardmill.engines.spark.session import active_session
+    from shardmill.ingest.build import build_day
 
     # A session that we start stays up for the next call.
     lazy = LazySpark(session=spark or active_session())
@@ -178,8 +179,8 @@ def write(
     replace: bool = False,
 ) -> Manifest:
     """Publish a DataFrame as one day, whole or not at all. It stands for the pipeline's source."""
-    from shardmill.ingest.building import build_day
-    from shardmill.ingest.spark.session import LazySpark
+    from shardmill.engines.choice import LazySpark
+    from shardmill.ingest.build import build_day
 
     spark = LazySpark(session=frame.sparkSession)
     allowed = Allowed(change=allow_change, replace=replace)

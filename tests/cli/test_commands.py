@@ -156,18 +156,18 @@ def test_what_the_jvm_has_to_say_of_a_failed_start_is_shown(pipeline):
     assert (result.returncode, "Invalid maximum heap size: -Xmxmuch" in result.stderr) == (1, True)
 
 
-def test_a_small_job_under_a_local_spark_submit_starts_spark_only_if_asked(mill, pipeline):
+def test_spark_submit_gets_spark_and_the_same_rows_however_small_the_job(mill, pipeline, cli):
     submit = [Path(sys.executable).with_name("spark-submit"), "--master", "local[2]"]
     job = [Path(__file__).parents[2] / "jobs/ingest.py", pipeline, "--date", "2026-01-01"]
     variables = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    rows = []
-    for asking in ([], ["--conf", "spark.log.level=INFO"]):
-        done = subprocess.run([*submit, *job, *asking], capture_output=True, env=variables)
-        assert done.returncode == 0, done.stderr
-        assert (b"DAGScheduler" in done.stdout + done.stderr) == bool(asking)
-        rows.append(mill.rows())
-    assert len(rows[0]) == 20
-    assert rows[0] == rows[1]
+    call = [*submit, "--conf", "spark.log.level=INFO", "--conf", "spark.ui.enabled=false", *job]
+    done = subprocess.run(call, capture_output=True, env=variables)
+    assert done.returncode == 0, done.stderr
+    assert b"DAGScheduler" in done.stdout + done.stderr
+    rows = mill.rows()
+    assert cli("ingest", *job[1:]).status == 0
+    assert len(rows) == 20
+    assert rows == mill.rows()
 
 
 def test_a_split_that_is_not_there_is_an_error_for_rejects_too(cli, mill):
@@ -194,7 +194,7 @@ def test_output_that_nobody_reads_any_more_changes_nothing(mill, command, monkey
 
 def test_an_idle_worker_whose_spark_has_gone_exits_in_silence():
     script = (
-        "import socket; from shardmill.ingest.spark import daemon\n"
+        "import socket; from shardmill.engines.spark import daemon\n"
         "ours, sparks = socket.socketpair(); sparks.close(); daemon._worker(ours, True)"
     )
     variables = os.environ | {"PYTHON_DAEMON_KILL_WORKER_ON_FLUSH_FAILURE": "1"}

@@ -16,8 +16,8 @@ from pyspark.sql import Column
 
 from shardmill.conform.spark_sql import parsing, signatures
 from shardmill.conform.sql import _runnable, evaluate
+from shardmill.engines.spark.engine import settings
 from shardmill.errors import PipelineError
-from shardmill.ingest.spark.supervision import settings
 
 NAN, INF = math.nan, math.inf
 CLOCKS = [

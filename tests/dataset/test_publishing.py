@@ -9,20 +9,20 @@ import pytest
 import shardmill
 from shardmill.dataset import run
 from shardmill.dataset.storage import Location
-from shardmill.ingest import building
+from shardmill.ingest import build
 from support.mill import rows_of
 
 
-def before_closing(monkeypatch, action):
+def before_commit(monkeypatch, action):
     """Run `action(job)` once, between a build's tasks and its publishing."""
-    close = building.close
+    close = build.commit
 
     def interrupted(job, *arguments, **keys):
-        monkeypatch.setattr(building, "close", close)
+        monkeypatch.setattr(build, "commit", close)
         action(job)
         return close(job, *arguments, **keys)
 
-    monkeypatch.setattr(building, "close", interrupted)
+    monkeypatch.setattr(build, "commit", interrupted)
 
 
 def test_building_a_day_again_touches_no_stored_file(days):
@@ -65,7 +65,7 @@ def test_a_reader_sees_the_old_day_until_the_manifest_is_written(days, monkeypat
 
 
 def test_a_run_that_is_overtaken_does_not_replace_the_newer_day(days, monkeypatch):
-    before_closing(monkeypatch, lambda _: days.publish(1, [2]))
+    before_commit(monkeypatch, lambda _: days.publish(1, [2]))
     days.publish(1, [1])
     assert days.ids() == [2]
 
@@ -95,7 +95,7 @@ def test_many_runs_of_one_day_at_once_leave_one_whole_day(mill):
 
 def test_a_run_that_vacuum_took_for_dead_publishes_nothing(days, monkeypatch):
     days.publish(1, [1])
-    before_closing(monkeypatch, lambda job: job.run.claim.remove_file())
+    before_commit(monkeypatch, lambda job: job.run.claim.remove_file())
     days.log(1, [2])
     assert "run it again" in days.ingest(1).err
     assert days.ids() == [1]
@@ -103,7 +103,7 @@ def test_a_run_that_vacuum_took_for_dead_publishes_nothing(days, monkeypatch):
 
 def test_shards_that_the_driver_cannot_see_are_an_error(days, monkeypatch):
     days.publish(1, [1])
-    before_closing(monkeypatch, lambda job: (job.run.staging / "files").remove())
+    before_commit(monkeypatch, lambda job: (job.run.staging / "files").remove())
     days.log(1, [2])
     assert "the driver and all executors share" in days.ingest(1).err
     assert days.ids() == [1]

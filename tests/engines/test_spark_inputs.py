@@ -7,10 +7,10 @@ import uuid
 import pyarrow as pa
 import pytest
 
+from shardmill.engines.choice import LazySpark
 from shardmill.errors import InputError, ShardmillError
 from shardmill.ingest.daily import Daily
-from shardmill.ingest.inputs import Survey
-from shardmill.ingest.spark.session import LazySpark
+from shardmill.ingest.inputs import InputFinder
 
 FIRST, SECOND = dt.date(2026, 1, 1), dt.date(2026, 1, 2)
 FEATURES = {"id": "int64", "name": "string"}
@@ -47,8 +47,8 @@ def test_spark_lists_the_same_files_as_python(mill, spark):
 
     def listed(path, reader):
         source = {"path": f"{mill.logs}/{path}", "reader": reader, "marker": "_SUCCESS"}
-        survey = Survey(mill.pipeline(FEATURES, source), LazySpark(session=spark))
-        return [file[:3] for file in survey.inputs(FIRST).own]
+        finder = InputFinder(mill.pipeline(FEATURES, source), LazySpark(session=spark))
+        return [file[:3] for file in finder.inputs(FIRST).own]
 
     for path in ("{date}", "{date}/*", "{date}/**/*.jsonl", "{date}/*/[[]1].jsonl"):
         assert listed(path, "spark") == listed(path, "native") != []

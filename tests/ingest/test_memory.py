@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -19,16 +20,15 @@ ID = {"id": "int64"}
 
 def within_a_gigabyte(script):
     report = "print(open('/proc/self/status').read())"
-    done = subprocess.run([sys.executable, "-c", f"{script}\n{report}"], capture_output=True)
+    call = [sys.executable, "-X", "cpu_count=1", "-c", f"{script}\n{report}"]  # One task at a time.
+    done = subprocess.run(call, capture_output=True)
     assert done.returncode == 0, done.stderr[-2000:]
     assert int(re.search(rb"VmHWM:\s*(\d+) kB", done.stdout)[1]) * 1024 < 10**9
 
 
 def command(*words, status=0):
-    # However large the job is taken to be, its tasks are to run in the measured process.
-    inline = "from shardmill.ingest import building; building._INLINE_BYTES = 1 << 60"
     run = f"from shardmill.cli import main; assert main({list(map(str, words))}) == {status}"
-    within_a_gigabyte(f"{inline}\n{run}")
+    within_a_gigabyte(run)
 
 
 def ingest(mill, features, status=0):
@@ -69,6 +69,25 @@ def test_a_tail_that_compresses_far_better_than_the_start(mill, name):
         mill.log(name, gzip.compress(head.encode(), 1) + gzip.compress(tail.encode()) * count)
     ingest(mill, {"s": "string"})
     assert sum(shard.bytes for shard in mill.load().shards) > count * len(long)
+
+
+@pytest.mark.parametrize(
+    ("step", "rows"),
+    [
+        ({"dedupe": {"by": "user", "order": "ts"}}, 1),
+        ({"group": {"by": "user", "order": "ts", "last": 10}}, 1),
+        ({"history": {"ids": {"of": "id", "by": "user", "order": "ts", "last": 5}}}, 1_500_000),
+    ],
+    ids=["dedupe", "group", "history"],
+)
+def test_one_key_whose_events_are_over_a_gigabyte(mill, step, rows):
+    ids = np.random.default_rng(0).permutation(1_500_000)
+    text = pa.DictionaryArray.from_arrays(np.zeros(len(ids), np.int32), ["a" * 800])
+    events = {"id": ids, "user": ids * 0, "ts": ids.astype("datetime64[ms]"), "text": text}
+    mill.log("a.parquet", pa.table(events))
+    features = ID | {"user": "int64", "ts": "timestamp", "text": "string"}
+    command("ingest", mill.pipeline_file(features, **step))
+    assert len(mill.load()) == rows
 
 
 def test_the_blank_rows_of_a_wide_csv_file(mill):

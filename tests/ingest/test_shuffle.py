@@ -15,15 +15,14 @@ from pyspark.sql import functions as F
 
 import shardmill
 from shardmill.dataset.shard_reader import decode_shard
+from shardmill.engines.spark.engine import LOCAL_SHUFFLE, settings
 from shardmill.errors import InputError
 from shardmill.ingest import layout
-from shardmill.ingest.copies import Copies
-from shardmill.ingest.spark.depot import SWITCH, Depot
-from shardmill.ingest.spark.routing import routes_to
-from shardmill.ingest.spark.supervision import settings
-from shardmill.ingest.splitting import assign_splits
+from shardmill.ingest.map_task import assign_splits
+from shardmill.kernels.hashing import scrambled
 from shardmill.schema.splits import Splits
-from shardmill.sources import splits
+from shardmill.sources import splits as file_splits
+from shardmill.steps.copies import CopiesStep
 
 FEATURES = {"n": "int64", "label": "int64"}
 SKEWED = [{"n": n, "label": 0} for n in range(5000)] + [{"n": 0, "label": 1}] * 5000
@@ -74,10 +73,8 @@ def test_no_empty_shard_is_listed(mill):
 
 
 @pytest.mark.parametrize("shards", [2, 100])
-def test_spark_and_a_single_process_write_the_same_shards_with_any_buckets(
-    mill, spark, monkeypatch, shards
-):
-    monkeypatch.setattr(splits, "_LEAST_TASK_BYTES", 1 << 18)
+def test_both_engines_write_the_same_shards_with_any_buckets(mill, spark, monkeypatch, shards):
+    monkeypatch.setattr(file_splits, "_LEAST_TASK_BYTES", 1 << 18)
     for name in "abc":
         mill.log(f"{name}.jsonl", [*SKEWED[:3000], {"n": "x"}])
     keys = {"splits": HALVES, "output": {"shards": {"train": shards}}}
@@ -115,27 +112,18 @@ def test_the_shards_are_the_same_through_sparks_own_shuffle(mill, spark, sample)
         return from_files, written.rows, contents(mill)
 
     through_files = results()
-    with settings(spark, {SWITCH: "false"}):
+    with settings(spark, {LOCAL_SHUFFLE: "false"}):
         assert results() == through_files
-
-
-@pytest.mark.parametrize("retries_tasks", [False, True])
-def test_a_depot_gives_blocks_back_and_keeps_them_only_for_retries(tmp_path, retries_tasks):
-    depot = Depot(str(tmp_path), retries_tasks)
-    batch = pa.record_batch({"n": range(4), "block": [b"a", b"bc", bytes(9 << 20), b"d"]})
-    _lost_attempt, tickets = (depot.stow(batch, np.array([0, 0, 1, 1])) for _ in range(2))
-    fetched = list(depot.fetch([tickets.take([1, 2, 3, 0])], clear=True))
-    assert pa.concat_batches(fetched) == batch.take([1, 2, 3, 0])
-    assert len(list(tmp_path.iterdir())) == 2 * retries_tasks
 
 
 @given(st.lists(st.lists(st.integers(-40, 40).map(lambda n: n << 56 | n & 3), max_size=30)))
 def test_copies_are_counted_across_batches(batches):
-    copies, seen = Copies(), []
-    for keys in batches:
-        expected = [[*seen, *keys[: n + 1]].count(key) for n, key in enumerate(keys)]
-        assert copies.count(np.array(keys, np.int64)).tolist() == expected
-        seen += keys
+    ids = np.sort(np.array([id_ for batch in batches for id_ in batch], np.int64))
+    parts = np.split(ids, np.cumsum(list(map(len, batches)), dtype=int))
+    numbered = CopiesStep().apply(pa.record_batch({"id": part}) for part in parts)
+    copies = np.array([list(ids[: n + 1]).count(id_) for n, id_ in enumerate(ids)], np.int64)
+    found = [id_ for batch in numbered for id_ in batch["id"].to_pylist()]
+    assert found == scrambled(ids + copies, 0).tolist()
 
 
 def test_shards_are_sized_by_the_data(mill, monkeypatch):
@@ -144,12 +132,6 @@ def test_shards_are_sized_by_the_data(mill, monkeypatch):
     mill.build(FEATURES, splits={"by": "n", "shares": {"train": 0.9, "eval": 0.1}})
     sizes = [shard.bytes for shard in mill.load().select("train").shards]
     assert 15_000 < min(sizes) < max(sizes) < 25_000
-
-
-def test_routes_reach_every_partition_of_spark(spark):
-    routes = spark.createDataFrame([(int(route),) for route in routes_to(37)], "route int")
-    reached = routes.select(F.pmod(F.hash("route"), F.lit(37))).collect()
-    assert [row[0] for row in reached] == list(range(37))
 
 
 def test_the_split_of_a_key_is_xxh64_of_its_text(spark):
@@ -216,7 +198,7 @@ def test_bad_input_in_a_task_is_its_own_message(mill, spark):
 def test_a_bucket_that_outgrows_its_estimate_gives_the_same_shard(mill, monkeypatch):
     mill.log("a.jsonl", [{"id": n} for n in range(5000)])
     expected = mill.build({"id": "int64"}, output={"shards": 2}).splits
-    for name in ("sorting._MOST_HELD_BYTES", "sorting.BUCKET_BYTES", "inline._MOST_HELD_BYTES"):
+    for name in ("blocks._MOST_HELD_BYTES", "sort.HELD_BYTES", "sort._BATCH_BYTES"):
         monkeypatch.setattr(f"shardmill.ingest.{name}", 5000)
     assert mill.build({"id": "int64"}, output={"shards": 2}).splits == expected
     assert mill.load().statistics()["id"].mean == pytest.approx(2499.5)

@@ -8,8 +8,9 @@ import sys
 import pytest
 
 import shardmill
+from shardmill.engines.choice import LazySpark
+from shardmill.engines.spark.session import start_spark
 from shardmill.ingest.daily import Daily
-from shardmill.ingest.spark.session import LazySpark, start_spark
 from support.clicks_site import PIPELINE, SHARDMILL, contents
 from support.servers import (
     HOST,

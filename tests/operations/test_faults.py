@@ -45,7 +45,7 @@ class Rebuild:
         self.run()
         self.old = contents(self.dataset)
         shutil.rmtree(mill.logs)
-        # So many files make several tasks, and the bad lines give the ledger work.
+        # So many files make several tasks, and the bad lines give rejects.
         for file in range(130):
             rows = [{"id": 400 * file + n, "text": f"new {n:0100}"} for n in range(400)]
             mill.log(f"{file}.jsonl", "".join(json.dumps(row) + "\n" for row in rows) + "xxx\n")
@@ -187,7 +187,7 @@ def test_an_executor_is_killed_in_mid_shuffle(tmp_path, cluster):
 
     rebuild = Rebuild(tmp_path, shards=12)
     with on_cluster(rebuild, cluster, {}) as driver:
-        wait_for(lambda: rebuild.staged("receipts/"), driver)
+        wait_for(lambda: rebuild.staged("results/"), driver)
         # The shell script that started the worker can leave it a dead child as well.
         children = psutil.Process(cluster.workers[0].pid).children()
         [executor] = [child for child in children if child.name() == "java"]

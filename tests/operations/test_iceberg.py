@@ -5,9 +5,10 @@ import os
 
 import pytest
 
+from shardmill.engines.choice import LazySpark
+from shardmill.engines.spark.session import start_spark
 from shardmill.errors import InputError
 from shardmill.ingest.daily import Daily
-from shardmill.ingest.spark.session import LazySpark, start_spark
 
 pytestmark = pytest.mark.slow
 

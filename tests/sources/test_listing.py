@@ -3,7 +3,7 @@
 import pytest
 
 from shardmill.errors import InputError
-from shardmill.ingest import building
+from shardmill.ingest import build
 
 ID = {"id": "int64"}
 
@@ -32,8 +32,8 @@ def test_files_that_are_still_being_written_are_passed_over_and_said_once(mill, 
 
 
 def change_after_listing(monkeypatch, change):
-    run = building._run_tasks
-    monkeypatch.setattr(building, "_run_tasks", lambda *job: (change(), run(*job))[1])
+    run = build._run_tasks
+    monkeypatch.setattr(build, "_run_tasks", lambda *job: (change(), run(*job))[1])
 
 
 @pytest.mark.parametrize("text", ["id\n1\n", "id\n1\n2\n3"])

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import shardmill
-from shardmill.ingest.spark.supervision import settings
+from shardmill.engines.spark.engine import settings
 
 LIST = {"shape": [None]}
 

@@ -3,8 +3,8 @@ import pytest
 
 from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Store
+from shardmill.engines.choice import LazySpark
 from shardmill.errors import DatasetError
-from shardmill.ingest.spark.session import LazySpark
 from shardmill.ingest.vocab import build_vocabularies
 from shardmill.stats.vocabularies import extend_vocabularies, load_vocabularies
 
@@ -14,7 +14,8 @@ def build_words(mill, day, words):
     mill.build({"word": "string"}, day, source={"path": f"{mill.logs}/{{date}}.jsonl"})
 
 
-def test_values_of_the_train_split_alone_are_ranked_by_count_and_then_by_value(mill, spark):
+@pytest.mark.parametrize("engine", ["local", "spark"])
+def test_values_of_the_train_split_alone_are_ranked_by_count_and_then_by_value(mill, spark, engine):
     rows = {
         "ts": ["2026-01-01"] * 3 + ["2026-01-02"],
         "word": ["é", None, "é", "leak"],
@@ -32,7 +33,8 @@ def test_values_of_the_train_split_alone_are_ranked_by_count_and_then_by_value(m
     }
     splits = {"by": "ts", "until": {"train": "2026-01-01", "eval": None}}
     mill.build(features, splits=splits, output={"shards": 3})
-    build_vocabularies(mill.load(), LazySpark(session=spark), list(features)[1:], max_size=3)
+    session = spark if engine == "spark" else None
+    build_vocabularies(mill.load(), LazySpark(session=session), list(features)[1:], max_size=3)
     assert load_vocabularies(Store(mill.out)) == {
         "word": ["é", "none"],
         "ids": [2**62, -1, 7],

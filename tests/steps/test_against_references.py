@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardmill
-from shardmill.ingest.steps.history import Lookback, _Memory
+from shardmill.ingest import sort
+from shardmill.steps.window import Lookback, Window
 
 DAY_MS, FIRST_MS = 86_400_000, 1_767_225_600_000
 DAYS = ["2026-01-01", "2026-01-02", "2026-01-03"]
@@ -78,6 +79,16 @@ def naive_dedupe(events):
     return list(firsts.values())
 
 
+@pytest.fixture(params=["local", "local, with little memory", "spark"])
+def session(request, monkeypatch):
+    """That of the engine to build on."""
+    if "memory" in request.param:
+        for name in ("HELD_BYTES", "_BATCH_BYTES", "_CHUNK_BYTES"):
+            monkeypatch.setattr(sort, name, 500)
+        monkeypatch.setattr(sort, "_MERGED_CHUNKS", 2)
+    return request.getfixturevalue("spark") if request.param == "spark" else None
+
+
 def build(mill, spark, days, **steps):
     for day, events in days.items():
         mill.log(f"{day}/a.jsonl", events)
@@ -86,9 +97,9 @@ def build(mill, spark, days, **steps):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_history_equals_the_reference_across_days(mill, spark, seed):
+def test_history_equals_the_reference_across_days(mill, session, seed):
     days = random_days(seed)
-    rows = build(mill, spark, days, history=HISTORY)
+    rows = build(mill, session, days, history=HISTORY)
     everything = [event for events in days.values() for event in events]
     assert mill.rows("n") == [
         stored(event) | {name: naive_history(event, everything, **h) for name, h in HISTORY.items()}
@@ -97,11 +108,11 @@ def test_history_equals_the_reference_across_days(mill, spark, seed):
     assert (rows.read, rows.written) == (60, 60)
 
 
-def test_dedupe_history_and_group_together_equal_the_reference(mill, spark):
+def test_dedupe_history_and_group_together_equal_the_reference(mill, session):
     days, history = random_days(2), {"today": HISTORY["today"]}
     dedupe, group = {"by": "event", "order": "ts"}, {"by": "user", "order": "ts", "last": 5}
     output = {"record": "sequence_example"}
-    rows = build(mill, spark, days, dedupe=dedupe, history=history, group=group, output=output)
+    rows = build(mill, session, days, dedupe=dedupe, history=history, group=group, output=output)
 
     kept = naive_dedupe(days[DAYS[-1]])
     events = [stored(e) | {"today": naive_history(e, kept, **history["today"])} for e in kept]
@@ -113,6 +124,18 @@ def test_dedupe_history_and_group_together_equal_the_reference(mill, spark):
         expected.append({name: [e[name] for e in latest] for name in latest[0]} | {"user": user})
     assert mill.rows("user") == expected
     assert rows.removed == {"dedupe": 60 - len(kept), "group": len(kept) - len(expected)}
+
+
+def test_both_engines_write_the_same_bytes_with_every_step(mill, spark):
+    steps = {"dedupe": {"by": "event"}, "sample": {"label": "ctr", "negatives": 0.5}}
+    steps["group"] = {"by": ["user", "ts"], "order": "n", "context": "ctr"}
+    steps["history"] = {name: HISTORY[name] for name in ("items", "clicked", "today")}
+    results = []
+    for session in (None, spark):
+        rows = build(mill, session, random_days(4), **steps)
+        results.append((rows, [shard.location.read() for shard in mill.load().shards]))
+    assert results[0] == results[1]
+    assert all(rows.removed[step] for step in ("dedupe", "group", "sample"))
 
 
 def test_history_of_a_dataframe_takes_earlier_days_from_the_same_frame(mill, spark):
@@ -138,16 +161,16 @@ def test_history_of_a_dataframe_takes_earlier_days_from_the_same_frame(mill, spa
     st.integers(1, 7),
 )
 @settings(max_examples=400)
-def test_history_is_the_same_wherever_spark_ends_a_batch(events, last, span, known_at, size):
+def test_history_is_the_same_wherever_a_batch_ends(events, last, span, known_at, size):
     rows = [
         {"key": key or None, "ts": ts, "value": n if counts else None}
         | {"known": None if known < 0 else known}
         for n, (key, ts, counts, known) in enumerate(sorted(events))
     ]
     table = pa.RecordBatch.from_pylist(rows, pa.schema(dict.fromkeys(rows[0], pa.int64())))
-    memory = _Memory(["key"], "ts", Lookback("value", "list", last, span, known_at))
+    window = Window(["key"], "ts", Lookback("value", last, span, known_at))
     batches = [table.slice(at, size) for at in range(0, len(table), size)]
-    recalled = [row for b in batches for row in memory.recall(b, [True] * len(b)).to_pylist()]
+    recalled = [row for b in batches for row in window.lists(b, [True] * len(b)).to_pylist()]
     assert recalled == [
         [
             other["value"]

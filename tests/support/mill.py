@@ -10,8 +10,8 @@ from shardmill.dataset.rejects import latest_runs, read_rejects
 from shardmill.dataset.run import Allowed
 from shardmill.dataset.shard_reader import decode_shard
 from shardmill.dataset.store import Store, as_day
-from shardmill.ingest.building import build_day
-from shardmill.ingest.spark.session import LazySpark
+from shardmill.engines.choice import LazySpark
+from shardmill.ingest.build import build_day
 
 
 def rows_of(dataset):
@@ -45,7 +45,7 @@ class Mill:
     def build(
         self, features, date=None, spark=None, allow_change=False, allow_shrink=False, **keys
     ):
-        """Without `spark`, a small job runs in this process, which is much quicker."""
+        """Without `spark`, the local engine runs it if it can, which is much quicker."""
         pipeline, session = self.pipeline(features, **keys), LazySpark(session=spark)
         return build_day(pipeline, as_day(date), session, Allowed(allow_change, allow_shrink))
 

@@ -1,6 +1,7 @@
 """The `shardmill` command. Each command imports what it needs only when it runs."""
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Buffer, Sequence
@@ -27,6 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stderr = io.TextIOWrapper(messages, stderr.encoding, stderr.errors, write_through=True)
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON, YAML and Python are UTF-8 in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+    logger, handler = logging.getLogger("shardmill"), logging.StreamHandler()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
     try:
         arguments = build_parser().parse_args(argv)
         status = arguments.run(arguments)
@@ -40,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
         try:
             sys.stdout.flush()
         except OSError:  # Python's last flush must not complain.

@@ -19,7 +19,7 @@ def report(arguments: Namespace) -> None:
 
 
 def vocab(arguments: Namespace) -> None:
-    from shardmill.ingest.spark.session import LazySpark
+    from shardmill.engines.choice import LazySpark
     from shardmill.ingest.vocab import build_vocabularies
 
     dataset = load(dataset_path(arguments.dataset)).select(None, arguments.start, arguments.end)

@@ -11,10 +11,10 @@ from shardmill.cli.common import overridden_pipeline, say
 from shardmill.cli.summary import summary
 from shardmill.dataset.run import Allowed
 from shardmill.dataset.store import as_day
+from shardmill.engines.choice import LazySpark
 from shardmill.errors import ShardmillError
-from shardmill.ingest.building import build_day
+from shardmill.ingest.build import build_day
 from shardmill.ingest.daily import Daily, Outcome, Status
-from shardmill.ingest.spark.session import LazySpark
 
 
 def ingest(arguments: Namespace) -> None:

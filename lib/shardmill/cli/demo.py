@@ -16,13 +16,13 @@ from shardmill.cli.demo_logs import DAYS, PIPELINE, best_auc, make_log
 from shardmill.cli.summary import summary
 from shardmill.dataset.run import Allowed
 from shardmill.dataset.storage import Location
+from shardmill.engines.choice import LazySpark
+from shardmill.engines.stderr import hidden_on_stderr
 from shardmill.errors import PipelineError
-from shardmill.ingest.building import build_day
-from shardmill.ingest.spark.session import LazySpark
-from shardmill.ingest.stderr import hidden_on_stderr
+from shardmill.ingest.build import build_day
 from shardmill.schema.pipeline import Pipeline
 
-_RECEIPT = ".shardmill-demo"
+_DIGESTS = ".shardmill-demo"
 _FEWEST_ROWS, _SHOWN_ROWS = 10, 3
 
 
@@ -40,7 +40,7 @@ def demo(arguments: Namespace) -> None:
     _write_own(folder, files)
 
     pipeline = Pipeline.from_file(folder / "clicks.yaml")
-    # Logs this small would be built without Spark, unless a master is named.
+    # With no master named, the logs would be built without Spark.
     with LazySpark(arguments.master or "local[*]", dict(arguments.conf)) as spark:
         for day in DAYS:
             # An earlier demo in this folder may have had more rows.
@@ -54,16 +54,16 @@ def demo(arguments: Namespace) -> None:
 
 
 def _write_own(folder: Path, files: Mapping[Path, bytes]) -> None:
-    """The receipt has a digest of all that the demo ever wrote here; it replaces nothing else."""
-    receipt, way = folder / _RECEIPT, "name a new folder, as in `shardmill demo another-demo`"
-    if not receipt.exists() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    """The list has a digest of all that the demo ever wrote here; it replaces nothing else."""
+    digests, way = folder / _DIGESTS, "name a new folder, as in `shardmill demo another-demo`"
+    if not digests.exists() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise PipelineError(f"{folder} is there already, and the demo did not make it: {way}")
-    own = set(receipt.read_text().split()) if receipt.exists() else set()
+    own = set(digests.read_text().split()) if digests.exists() else set()
     for path in files:
         if path.exists() and _digest(path.read_bytes()) not in own:
             raise PipelineError(f"{path} has been changed, so it is left alone: {way}")
     own.update(map(_digest, files.values()))
-    for path, content in {receipt: "\n".join(sorted(own)).encode(), **files}.items():
+    for path, content in {digests: "\n".join(sorted(own)).encode(), **files}.items():
         Location.of(path).write(content)
 
 

@@ -1,80 +1,106 @@
-"""Rows cross Spark's shuffle in blocks: one binary value holds many rows of one bucket."""
+"""How rows are put into the blocks that an engine moves, and taken out again.
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+A step needs columns, so its blocks are Arrow's. The last shuffle needs only ids and cells, and
+may have thousands of buckets, so its blocks are plain rows, which cost nothing extra for each.
+"""
+
+from collections.abc import Iterator
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.ingest.rows import Rows
+from shardmill.engines.engine import Blocks, addressed
+from shardmill.ingest import sort
 from shardmill.kernels.arrays import Spans, Strings, empty, number_array, numbers_of, offsets_of
 from shardmill.kernels.jit import Bytes, Ints, OutBytes, OutInts, kernel
 from shardmill.kernels.memory import copy_bytes, load_word, store_word
+from shardmill.sources.joining import bundled
 
-BLOCKS = pa.schema({"bucket": pa.int32(), "rows": pa.int64(), "block": pa.binary()})
-ROW_HEAD = 16  # The key and the size of the cells.
-_BLOCK_BYTES = 256 << 10  # Larger values burden the JVM's garbage collector.
+BLOCK_BYTES = 256 << 10  # Larger values burden the JVM's garbage collector.
+_ROW_HEAD = 16  # The id and the size of the cells.
+_MOST_HELD_BYTES = 256 << 20
 
 
-def to_blocks(rows: Rows, buckets: Ints) -> pa.RecordBatch:
+def arrow_blocks(rows: pa.RecordBatch, partitions: Ints, rank: int = 0) -> pa.RecordBatch:
+    """The rows of one partition keep their order. `sort.read_rows` reads a block."""
+    if np.ptp(partitions):
+        order = np.argsort(partitions, kind="stable")
+        rows, partitions = rows.take(order), partitions[order]
+    most = max(2 * BLOCK_BYTES * len(rows) // max(rows.nbytes, 1), 1)
+    starts = np.flatnonzero(np.diff(partitions, prepend=-1)).tolist()
+    firsts = [at for run in pairwise([*starts, len(rows)]) for at in range(*run, most)]
+    stream, offsets = pa.BufferOutputStream(), [0]
+    for first, end in pairwise([*firsts, len(rows)]):
+        sort.write_rows(stream, rows[first:end])
+        offsets.append(stream.tell())
+    data = np.frombuffer(stream.getvalue(), np.uint8)
+    return addressed(Strings(data, np.array(offsets)), partitions[firsts], rank)
+
+
+def cell_blocks(ids: Ints, cells: Spans, buckets: Ints, tasks_of_buckets: Ints) -> pa.RecordBatch:
+    """A block's rank is its bucket."""
     order = np.argsort(buckets)
-    buckets, cells = buckets[order], rows.cells.take(order)
-    offsets = offsets_of(cells.ends - cells.starts + ROW_HEAD)
+    buckets, cells = buckets[order], cells.take(order)
+    offsets = offsets_of(cells.ends - cells.starts + _ROW_HEAD)
     data = empty(offsets[-1], np.uint8)
-    _pack(*cells, rows.keys[order], offsets, data)
-    firsts = np.flatnonzero(
-        np.diff(buckets, prepend=buckets[0] - 1) | np.diff(offsets[:-1] // _BLOCK_BYTES, prepend=0)
-    )
-    blocks = Strings(data, np.append(offsets[firsts], len(data))).to_arrow().cast(pa.binary())
-    heads = buckets[firsts].astype(np.int32), np.diff(firsts, append=len(buckets))
-    return pa.record_batch([*map(number_array, heads), blocks], BLOCKS)
+    _pack(*cells, ids[order], offsets, data)
+    is_full = np.diff(offsets[:-1] // BLOCK_BYTES, prepend=0)
+    firsts = np.flatnonzero(np.diff(buckets, prepend=-1) | is_full)
+    blocks = Strings(data, np.append(offsets[firsts], len(data)))
+    return addressed(blocks, tasks_of_buckets[buckets[firsts]], buckets[firsts])
 
 
-def by_bucket(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Iterator[Bytes]]]:
-    """Each bucket's blocks, from batches in which those of one bucket come together."""
+def sorted_cells(blocks: Blocks) -> Iterator[tuple[Ints, Spans]]:
+    """The rows of one bucket's blocks, by their ids as unsigned numbers.
 
-    def runs() -> Iterator[tuple[int, Bytes]]:
-        for batch in batches:
-            buckets, (data, offsets) = numbers_of(batch["bucket"]), Strings.of(batch["block"])
-            firsts = np.flatnonzero(np.diff(buckets, prepend=-1))
-            edges = np.append(offsets[firsts], offsets[-1])
-            for bucket, start, end in zip(buckets[firsts], edges, edges[1:], strict=False):
-                yield int(bucket), data[start:end]
-
-    for bucket, parts in groupby(runs(), key=lambda run: run[0]):
-        yield bucket, (blocks for _, blocks in parts)
-
-
-def from_blocks(blocks: Iterable[Bytes], split: int) -> Rows:
-    """The rows of some blocks, in the order of their keys."""
-    parts = list(blocks)
-    data = np.concatenate(parts, out=empty(sum(map(len, parts)), np.uint8))
-    del parts
-    keys, cells = unpack(data)
-    order = np.argsort(keys.view(np.uint64))
-    return Rows(keys[order], np.full(len(keys), split), cells.take(order))
+    They come in one part, unless the bucket was estimated too small: the start of an input need
+    not be typical of it.
+    """
+    parts = (data[at[0] : at[-1]] for data, at in (Strings.of(batch["block"]) for batch in blocks))
+    held, size = [], 0
+    while size <= _MOST_HELD_BYTES and (part := next(parts, None)) is not None:
+        held.append(part)
+        size += len(part)
+    if size > _MOST_HELD_BYTES:
+        yield from _sorted_on_disk(chain((held.pop() for _ in range(len(held))), parts))
+        return
+    ids, cells = _unpacked(np.concatenate(held, out=empty(size, np.uint8)))
+    held.clear()
+    order = np.argsort(ids.view(np.uint64))
+    yield ids[order], cells.take(order)
 
 
-def unpack(blocks: Bytes) -> tuple[Ints, Spans]:
-    """The keys and cells in blocks that lie end to end."""
-    keys, starts, ends = (empty(len(blocks) // ROW_HEAD) for _ in range(3))
-    count = _unpack(blocks, keys, starts, ends)
-    return keys[:count], Spans(blocks, starts[:count], ends[:count])
+def _sorted_on_disk(parts: Iterator[Bytes]) -> Iterator[tuple[Ints, Spans]]:
+    with sort.Sorter(["id"]) as sorter:
+        for part in parts:
+            ids, cells = _unpacked(part)
+            columns = {"id": number_array(ids.view(np.uint64)), "cells": cells.gather().to_arrow()}
+            sorter.add(pa.record_batch(columns), len(part))
+        for batches in bundled(sorter.sorted(), lambda rows: 4 * rows.nbytes / _MOST_HELD_BYTES):
+            rows = pa.concat_batches(batches)
+            yield numbers_of(rows["id"]).view(np.int64), Strings.of(rows["cells"]).spans()
+
+
+def _unpacked(blocks: Bytes) -> tuple[Ints, Spans]:
+    ids, starts, ends = (empty(len(blocks) // _ROW_HEAD) for _ in range(3))
+    count = _unpack(blocks, ids, starts, ends)
+    return ids[:count], Spans(blocks, starts[:count], ends[:count])
 
 
 @kernel
-def _pack(data: Bytes, starts: Ints, ends: Ints, keys: Ints, offsets: Ints, out: OutBytes) -> None:
-    for row in range(len(keys)):
-        store_word(out, offsets[row], keys[row])
+def _pack(data: Bytes, starts: Ints, ends: Ints, ids: Ints, offsets: Ints, out: OutBytes) -> None:
+    for row in range(len(ids)):
+        store_word(out, offsets[row], ids[row])
         store_word(out, offsets[row] + 8, ends[row] - starts[row])
-        copy_bytes(out, offsets[row] + ROW_HEAD, data, starts[row], ends[row] - starts[row])
+        copy_bytes(out, offsets[row] + _ROW_HEAD, data, starts[row], ends[row] - starts[row])
 
 
 @kernel
-def _unpack(data: Bytes, keys: OutInts, starts: OutInts, ends: OutInts) -> int:
+def _unpack(data: Bytes, ids: OutInts, starts: OutInts, ends: OutInts) -> int:
     at = count = 0
     while at < len(data):
-        keys[count], starts[count] = load_word(data, at), at + ROW_HEAD
-        at = ends[count] = at + ROW_HEAD + load_word(data, at + 8)
+        ids[count], starts[count] = load_word(data, at), at + _ROW_HEAD
+        at = ends[count] = at + _ROW_HEAD + load_word(data, at + 8)
         count += 1
     return count

@@ -9,11 +9,11 @@ from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.run import Allowed, Run, now
 from shardmill.dataset.storage import overlapped
 from shardmill.dataset.store import Day, Store
+from shardmill.engines.choice import LazySpark
 from shardmill.errors import PipelineError, SetupError, ShardmillError
-from shardmill.ingest.building import build_day, check_call
-from shardmill.ingest.inputs import Survey, TooEarly
+from shardmill.ingest.build import build_day, check_call
+from shardmill.ingest.inputs import InputFinder, TooEarly
 from shardmill.ingest.shrinkage import Shrunk, has_only_lost_files
-from shardmill.ingest.spark.session import LazySpark
 from shardmill.schema.evolution import Definition
 from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.listing import NoInput
@@ -44,22 +44,22 @@ class Daily:
     def plan(self) -> list[Outcome]:
         """Each day of the range, none of them built yet. Files are listed without Spark."""
         self._check_call()
-        store, survey = Store(self.pipeline.output_path), Survey(self.pipeline, self.spark)
+        store, finder = Store(self.pipeline.output_path), InputFinder(self.pipeline, self.spark)
         versions = store.versions()
         end = self.end or self.pipeline.source.last_complete_day(now())
-        start = self.start or self._first_day(survey, [day for day in versions if day], end)
+        start = self.start or self._first_day(finder, [day for day in versions if day], end)
         days = [start + n * _DAY for n in range((end - start).days + 1)]
 
         def judge(day: dt.date) -> Outcome:
             try:
                 published = store.manifests((day, n) for n in versions.get(day, [])[-1:])
-                return self._judge(day, survey, store, published[0] if published else None)
+                return self._judge(day, finder, store, published[0] if published else None)
             except PipelineError, SetupError:
                 raise
             except (ShardmillError, OSError) as error:
                 return Outcome(day, "failed", str(error))
 
-        outcomes = list(map(judge, days)) if survey.needs_spark else overlapped(judge, days)
+        outcomes = list(map(judge, days)) if finder.needs_spark else overlapped(judge, days)
         # With nothing due, the pipeline must still fit the next day that will be.
         due = next((outcome.day for outcome in outcomes if outcome.status == "due"), dt.date.max)
         run = Run.start(store, due, self.allowed)
@@ -81,8 +81,8 @@ class Daily:
         if self.start and self.end and self.start > self.end:
             raise PipelineError(f"--from {self.start} lies after --to {self.end}")
 
-    def _first_day(self, survey: Survey, published: list[dt.date], end: dt.date) -> dt.date:
-        source, filed = self.pipeline.source, survey.first_date()
+    def _first_day(self, finder: InputFinder, published: list[dt.date], end: dt.date) -> dt.date:
+        source, filed = self.pipeline.source, finder.first_date()
         if known := [*published[:1], *([filed] if filed else [])]:
             return min(*known, end) if self.end else min(known)
         if source.path and source.has_dated_location:
@@ -90,10 +90,10 @@ class Daily:
         raise PipelineError("this source does not tell its first day: pass --from, this once")
 
     def _judge(
-        self, day: dt.date, survey: Survey, store: Store, published: Manifest | None
+        self, day: dt.date, finder: InputFinder, store: Store, published: Manifest | None
     ) -> Outcome:
         try:
-            inputs = survey.inputs(day)
+            inputs = finder.inputs(day)
         except TooEarly as error:
             return Outcome(day, "waiting", str(error))
         except NoInput as error:

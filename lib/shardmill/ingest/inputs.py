@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from shardmill.dataset.run import now
 from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Day
-from shardmill.ingest.spark.session import LazySpark
+from shardmill.engines.choice import LazySpark
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import SideInput, Source
 from shardmill.sources.dates import filed_dates
@@ -39,7 +39,7 @@ class Inputs:
         return {_part(_MAIN, file.filed) for file in self.own}
 
 
-class Survey:
+class InputFinder:
     """A pipeline's input at one moment. Neighbouring days share what has been listed."""
 
     def __init__(self, pipeline: Pipeline, spark: LazySpark) -> None:
@@ -122,7 +122,7 @@ class Survey:
         if source.reader == "native":
             return Lister()
         session = self._spark.get()
-        from shardmill.ingest.spark.listing import SparkLister
+        from shardmill.engines.spark.listing import SparkLister
 
         return SparkLister(session)
 
@@ -136,7 +136,7 @@ class Survey:
 
     def _take_snapshot(self, name: str, day: Day) -> str:
         session = self._spark.get()
-        from shardmill.ingest.spark.tables import snapshot
+        from shardmill.engines.spark.tables import snapshot
 
         source = self._sources[name]
         rows = snapshot(session, source, day, self._pipeline)

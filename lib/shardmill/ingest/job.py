@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from shardmill.dataset.run import Run
 from shardmill.dataset.storage import Location
@@ -11,6 +12,8 @@ from shardmill.kernels.hashing import hash_text
 from shardmill.schema.feature import batch_rows
 from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.batch import Request
+from shardmill.steps.registry import steps_of
+from shardmill.steps.step import Step
 
 _REFUSALS = {kind.__name__: kind for kind in (InputError, PipelineError)}
 
@@ -25,6 +28,27 @@ class Job:
     @property
     def day(self) -> Day:
         return self.run.day
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps_of(self.pipeline)
+
+    @property
+    def steps_that_look_back(self) -> list[Step]:
+        """Those that get the rows of earlier days too."""
+        return self.steps[: max((n for n, s in enumerate(self.steps, 1) if s.days), default=0)]
+
+    @property
+    def staged_files(self) -> Location:
+        return self.run.staging / "files"
+
+    @property
+    def connector_files(self) -> Location:
+        return self.run.staging / "connector"
+
+    @property
+    def results(self) -> Location:
+        return self.run.staging / "results"
 
     def batch_rows(self, requests: Iterable[Request]) -> int:
         computed = (feature for feature in self.pipeline.features.values() if feature.expr)

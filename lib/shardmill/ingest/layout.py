@@ -1,16 +1,17 @@
-"""How the key range of each split is cut into shards, buckets and tasks.
+"""How each split's range of ids is cut into shards, buckets and tasks.
 
 A shard is what the user gets. A bucket is what a task sorts in memory. A large shard is several
 buckets, which one task streams in turn; a bucket may also hold several small shards.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.ingest.job import Job
 from shardmill.kernels.jit import Ints
 from shardmill.schema.pipeline import MAX_SHARDS, Pipeline
 
@@ -18,7 +19,6 @@ SHARD_BYTES = 128 << 20
 BUCKET_BYTES = 160 << 20
 _FEW_SHARDS, _LEAST_SHARD_BYTES = 8, 16 << 20
 _TASKS_WANTED = 32
-_BYTES_PER_HISTORY_VALUE = 4
 
 
 class Size(NamedTuple):
@@ -30,23 +30,21 @@ class Size(NamedTuple):
     """What memory is planned for, in case the estimate is low."""
 
 
-def sizes_of(pipeline: Pipeline, totals: Iterable[tuple[int, bool, int, int]]) -> list[Size]:
-    """`totals` holds: the split, whether these are negatives, their count, and their cells' bytes.
-
-    Sums of whole numbers do not depend on their order, so neither does the number of shards.
-    """
-    added = _BYTES_PER_HISTORY_VALUE * sum(history.last for history in pipeline.history.values())
-    sizes = [Size(0, 0, 0)] * len(pipeline.split_names)
-    for split, is_negative, count, cell_bytes in sorted(totals):
-        share = pipeline.sample.negatives if pipeline.sample and is_negative else 1
-        total = sizes[split].cell_bytes + share * (cell_bytes + count * added)
-        sizes[split] = Size(sizes[split].rows + share * count, total, total)
+def counted_sizes(job: Job, counts: Mapping[int, list[int]]) -> list[Size]:
+    """From `Counters.sizes`, whose sums are the same in any order, being of whole numbers."""
+    sample, added = job.pipeline.sample, sum(step.added_bytes for step in job.steps)
+    dropped, sizes = 1 - sample.negatives if sample else 0, []
+    for split in range(len(job.pipeline.split_names)):
+        rows, cell_bytes, negatives, their_bytes = counts.get(split, [0] * 4)
+        kept = rows - dropped * negatives
+        total = cell_bytes - dropped * their_bytes + kept * added
+        sizes.append(Size(kept, total, total))
     return sizes
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The arrays have an item for each split, and a last one for the ledger."""
+    """The arrays have an item for each split."""
 
     shards: Ints
     buckets_per_shard: Ints
@@ -63,7 +61,7 @@ class Layout:
             buckets = max(1, math.ceil(size.most_cell_bytes / BUCKET_BYTES))
             together = 1 if shard_per_task else max(1, shards // max(buckets, _TASKS_WANTED))
             plans.append((shards, math.ceil(buckets / shards), together))
-        return cls(*np.array([*plans, (1, 1, 1)]).T)
+        return cls(*np.array(plans).T)
 
     @property
     def first_buckets(self) -> Ints:
@@ -84,18 +82,17 @@ class Layout:
     def has_streamed_shards(self) -> bool:
         return bool((self.buckets_per_shard > 1).any())
 
-    def buckets_of(self, keys: Ints, splits: Ints) -> Ints:
-        slices = _place_among(keys, (self.shards * self.buckets_per_shard)[splits])
-        return np.asarray(
-            self.first_buckets[:-1][splits] + slices // self.shards_per_bucket[splits]
-        )
+    def buckets_of(self, ids: Ints, splits: Ints) -> Ints:
+        slices = _range_of(ids, (self.shards * self.buckets_per_shard)[splits])
+        return np.asarray(self.first_buckets[splits] + slices // self.shards_per_bucket[splits])
 
-    def split_of(self, bucket: int) -> int:
+    def locate(self, bucket: int) -> tuple[int, int]:
+        """The bucket's split, and how many of that split's buckets come before it."""
         split = int(np.searchsorted(self.first_buckets, bucket, side="right")) - 1
-        return split if split < len(self.shards) - 1 else -1
+        return split, bucket - int(self.first_buckets[split])
 
-    def shards_of(self, keys: Ints, split: int) -> Ints:
-        return _place_among(keys, self.shards[split])
+    def shards_of(self, ids: Ints, split: int) -> Ints:
+        return _range_of(ids, self.shards[split])
 
 
 def _auto(record_bytes: float) -> int:
@@ -103,6 +100,6 @@ def _auto(record_bytes: float) -> int:
     return min(max(1, few, math.ceil(record_bytes / SHARD_BYTES)), MAX_SHARDS)
 
 
-def _place_among(keys: Ints, ranges: Ints) -> Ints:
-    """Which of `ranges` equal parts of the unsigned range each key lies in."""
-    return np.asarray(((keys >> 32) & 0xFFFFFFFF) * ranges >> 32)
+def _range_of(ids: Ints, ranges: Ints) -> Ints:
+    """Which of `ranges` equal parts of the unsigned range each id lies in."""
+    return np.asarray(((ids >> 32) & 0xFFFFFFFF) * ranges >> 32)

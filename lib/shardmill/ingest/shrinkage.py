@@ -8,7 +8,7 @@ from shardmill.dataset.manifest import Accounts, Manifest
 from shardmill.dataset.run import Run
 from shardmill.dataset.store import Store
 from shardmill.errors import InputError
-from shardmill.ingest.file_counts import read_counts
+from shardmill.ingest.counters import Counters
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.job import Job
 
@@ -43,16 +43,16 @@ def has_only_lost_files(store: Store, published: Manifest, inputs: Inputs) -> bo
     )
 
 
-def check_shrinkage(job: Job, inputs: Inputs, rows: Accounts) -> StoredInputs | None:
+def check_shrinkage(job: Job, inputs: Inputs, counters: Counters) -> StoredInputs | None:
     """Refuse a rebuild that has lost rows. Returns the list that the next one will need."""
     run = job.run
     if job.day is None or not (inputs.files and inputs.fingerprint):
         return None
-    listed = _with_counts(inputs, read_counts(job))
+    listed = _with_counts(inputs, counters.files)
     version = run.store.last_version(job.day)
     if version and not run.allowed.shrink:
         [published] = run.store.manifests([(job.day, version)])
-        if loss := _loss(job, published, inputs, listed, rows):
+        if loss := _loss(job, published, inputs, listed, counters.rows):
             run.rejects.remove_file()
             raise Shrunk(
                 f"{loss.cause}, so the stored {job.day} is kept. Restore the files, or accept the "

@@ -1,13 +1,27 @@
 """Exact vocabularies, from the train split alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from shardmill.dataset.selection import Selection
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.dataset.selection import Selection, Shard
+from shardmill.dataset.shard_reader import decode_shard
+from shardmill.engines.choice import LazySpark, open_engine
+from shardmill.engines.engine import Blocks, each_block
 from shardmill.errors import DatasetError, PipelineError
-from shardmill.ingest.spark.session import LazySpark
+from shardmill.ingest.blocks import arrow_blocks
+from shardmill.ingest.sort import read_rows
+from shardmill.kernels.arrays import is_list, single_chunk
+from shardmill.kernels.hashing import hash_rows
 from shardmill.schema.schema import Schema
-from shardmill.stats.vocabularies import TYPES, extend_vocabularies
+from shardmill.sources.joining import bundled
+from shardmill.stats.vocabularies import TYPES, Value, extend_vocabularies
+
+_TASK_BYTES = _HELD_BYTES = 128 << 20
 
 
 class Vocabularies(NamedTuple):
@@ -29,13 +43,19 @@ def build_vocabularies(
     A value that has an id keeps it. A new version is written only if something was added.
     """
     train = dataset.select("train")
-    schema = _counted(train.schema, features)
+    schema, shards = _counted(train.schema, features), train.shards
     if not len(train):
         raise DatasetError(f"the chosen days of {train.store.root} have no rows in the train split")
-    session = spark.get()
-    from shardmill.ingest.spark.counting import rank_values
-
-    ranked = rank_values(session, train.shards, schema, min_count, max_size)
+    tasks = min(len(shards), 2 + sum(shard.bytes for shard in shards) // _TASK_BYTES)
+    with open_engine(spark, "vocabularies", needs_spark=False) as engine:
+        stage = engine.map(partial(_count, schema, tasks), [shards[n::tasks] for n in range(tasks)])
+        stage = engine.shuffle([stage], tasks, partial(_add_up, min_count, max_size))
+        stage = engine.shuffle([stage], min(tasks, len(schema.features)), partial(_best, max_size))
+        kept = _by_feature(engine.collect(stage))
+    ranked: dict[str, list[Value]] = {name: [] for name in schema.features}
+    for feature, parts in kept.items():
+        values = _ranked(pa.Table.from_batches(parts))["value"]
+        ranked[list(ranked)[feature]] = values.to_pylist()
     return Vocabularies(*extend_vocabularies(train, ranked, max_size))
 
 
@@ -50,3 +70,56 @@ def _counted(schema: Schema, names: Sequence[str]) -> Schema:
                 f"'{name}' is a {feature.type}: a vocabulary is for string, bytes or int64 features"
             )
     return counted
+
+
+def _count(schema: Schema, partitions: int, shards: Sequence[Shard]) -> Blocks:
+    """Each value once for many rows. A block holds one feature, whose number is its rank."""
+    batches = (batch for shard in shards for batch in decode_shard(shard, schema))
+    for some in bundled(batches, lambda batch: batch.nbytes / _HELD_BYTES):
+        for feature, column in enumerate(pa.Table.from_batches(some).columns):
+            while is_list(column.type):
+                column = pc.list_flatten(column)
+            values, counts = pc.value_counts(column).flatten()
+            table = pa.table({"value": values, "count": counts})
+            yield from _blocks(feature, table, hash_rows([values], len(values)) % partitions)
+
+
+def _add_up(min_count: int, max_size: int, blocks: Blocks) -> Blocks:
+    for feature, parts in _by_feature(blocks).items():
+        sums = pa.Table.from_batches(parts).group_by("value", False).aggregate([("count", "sum")])
+        counts = sums.rename_columns({"count_sum": "count"}).filter(pc.field("count") >= min_count)
+        yield from _blocks(feature, _most_common(counts, max_size), feature)
+
+
+def _best(max_size: int, blocks: Blocks) -> Blocks:
+    best: dict[int, pa.Table] = {}
+    for some in bundled(blocks, lambda batch: batch.nbytes / _HELD_BYTES):
+        for feature, parts in _by_feature(some).items():
+            earlier = best[feature].to_batches() if feature in best else []
+            best[feature] = _most_common(pa.Table.from_batches([*earlier, *parts]), max_size)
+    for feature, counts in best.items():
+        yield from _blocks(feature, counts, feature)
+
+
+def _most_common(counts: pa.Table, count: int) -> pa.Table:
+    return counts if len(counts) <= count else _ranked(counts)[:count]
+
+
+def _ranked(counts: pa.Table) -> pa.Table:
+    return counts.sort_by([("count", "descending"), ("value", "ascending")])
+
+
+def _blocks(
+    feature: int, counts: pa.Table, partitions: np.ndarray | int
+) -> Iterator[pa.RecordBatch]:
+    if len(counts):
+        rows = pa.record_batch({name: single_chunk(counts[name]) for name in ("value", "count")})
+        yield arrow_blocks(rows, np.full(len(rows), partitions), feature)
+
+
+def _by_feature(blocks: Iterable[pa.RecordBatch]) -> dict[int, list[pa.RecordBatch]]:
+    parts: dict[int, list[pa.RecordBatch]] = {}
+    for batch in blocks:
+        for feature, block in zip(batch["rank"].to_pylist(), each_block([batch]), strict=True):
+            parts.setdefault(feature, []).append(read_rows(block))
+    return parts

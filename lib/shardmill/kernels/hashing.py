@@ -1,10 +1,22 @@
 """XXH64 of byte strings, and SplitMix64 of numbers. Splits and shuffle order depend on both."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardmill.kernels.arrays import Spans, Strings, empty
+from shardmill.kernels.arrays import (
+    Spans,
+    Strings,
+    as_flags,
+    empty,
+    is_list,
+    is_present,
+    list_parts,
+    numbers_of,
+    offsets_of,
+)
 from shardmill.kernels.jit import Bytes, Ints, OutInts, helper, kernel
 from shardmill.kernels.memory import byte_at, load_word, shift_right
 
@@ -29,6 +41,29 @@ def xxh64(strings: Spans, seed: int) -> Ints:
 
 def hash_text(text: str, seed: int) -> int:
     return int(xxh64(Strings.of(pa.array([text.encode(errors="replace")])).spans(), seed)[0])
+
+
+def hash_rows(columns: Iterable[pa.Array], count: int) -> Ints:
+    """Equal for equal rows. Structs, maps and decimals count only by whether they are null."""
+    hashes = np.zeros(count, np.int64)
+    for values in columns:
+        hashes = scrambled(hashes + np.where(is_present(values), _as_numbers(values), _P1), 1)
+    return hashes
+
+
+def _as_numbers(values: pa.Array) -> Ints | int:
+    kind = values.type
+    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        return xxh64(Strings.of(values).spans(), 0)
+    if is_list(kind):
+        offsets, items = list_parts(values)
+        ranks = np.arange(len(items)) - offsets[:-1].repeat(np.diff(offsets))
+        return np.diff(offsets_of(scrambled(hash_rows([items], len(items)) + ranks, 0))[offsets])
+    if kind == pa.bool_():
+        return as_flags(values).astype(np.int64)
+    if pa.types.is_primitive(kind) and kind != pa.null():
+        return numbers_of(values.view(pa.type_for_alias(f"int{kind.bit_width}"))).astype(np.int64)
+    return 0
 
 
 def scrambled(numbers: Ints, seed: int) -> Ints:

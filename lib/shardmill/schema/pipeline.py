@@ -92,10 +92,6 @@ class Pipeline(Model):
         return self.splits.names if self.splits else ["train"]
 
     @property
-    def has_steps_across_rows(self) -> bool:
-        return bool(self.dedupe or self.history or self.group)
-
-    @property
     def expressions(self) -> dict[str, str]:
         """All the SQL, by its place in the pipeline."""
         places = {

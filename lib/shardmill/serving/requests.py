@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from shardmill.conform.conformer import Conformer
 from shardmill.dataset.storage import Location
 from shardmill.errors import InputError, PipelineError, ShardmillError
-from shardmill.kernels.arrays import Strings, is_present, list_array, numbers_of, offsets_of
+from shardmill.kernels.arrays import Strings, is_present, numbers_of, offsets_of
 from shardmill.records.assemble import encode
 from shardmill.records.defaults import with_defaults
 from shardmill.schema.pipeline import Pipeline
@@ -29,6 +29,7 @@ from shardmill.sources.json_values import ABSENT, Json, pick_members
 from shardmill.sources.jsonl import parse_json_lines
 from shardmill.sources.lines import Lines
 from shardmill.sources.listing import Lister, format_by_name, list_inputs
+from shardmill.steps.group import as_lists, latest
 
 type Event = Mapping[str, Any] | str | bytes
 type Request = Event | Sequence[Event]
@@ -95,17 +96,12 @@ class RequestEncoder:
         owners = np.repeat(np.arange(len(groups)), [len(events) for events in groups])
         keys = pa.table({"owner": owners, "order": columns[step.order]})
         order = numbers_of(pc.sort_indices(keys, [("owner", "ascending"), ("order", "ascending")]))
-        ages = np.searchsorted(owners, owners, side="right") - np.arange(len(owners))
-        is_kept = ages <= (step.last or len(owners))
-        offsets, whole = (
-            offsets_of(np.bincount(owners[is_kept])),
-            self._pipeline.whole_group_features,
-        )
-        return {
-            name: values.take(offsets[:-1]) if name in whole else list_array(offsets, values)
+        kept, offsets = latest(offsets_of(np.bincount(owners)), step.last or len(owners))
+        events = {
+            name: with_defaults(columns[name], feature).take(order[kept])
             for name, feature in self._features.items()
-            for values in [with_defaults(columns[name], feature).take(order[is_kept])]
         }
+        return as_lists(events, offsets, self._pipeline.whole_group_features)
 
     def _as_in_files(self, batch: Batch, lines: Strings) -> None:
         """Events are read as JSON, but CSV's names ignore case, and its empty text is missing."""

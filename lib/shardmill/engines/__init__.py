@@ -1,0 +1,1 @@
+"""What runs a job's tasks: this process, or Spark."""

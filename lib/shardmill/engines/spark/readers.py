@@ -1,0 +1,200 @@
+"""Input that Spark hands over: a DataFrame, or the files of `source.reader: spark`."""
+
+import dataclasses
+import io
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from shardmill.dataset.storage import Location
+from shardmill.engines.spark.listing import exact_uri, listed_location
+from shardmill.errors import InputError
+from shardmill.kernels.arrays import Strings, numbers_of
+from shardmill.schema.schema import spark_name
+from shardmill.schema.source import Source
+from shardmill.sources.batch import Filed, Request, bind
+from shardmill.sources.input_batch import InputBatch
+from shardmill.sources.joining import bundled
+from shardmill.sources.lines import Lines
+from shardmill.sources.listing import InputFile
+from shardmill.sources.reader import of_file, parse_lines, read_split
+from shardmill.sources.splits import FileSplit
+from shardmill.sources.tabular import typed_batch
+
+type Parts = Iterator[pa.RecordBatch]
+
+_MOST_WHOLE_BYTES = 1 << 30
+_BATCH_BYTES = 8 << 20
+_FIRST_PARTITION = 1 << 22  # Far above the numbers of the splits of files.
+# A cluster may be set to pass over such files, which would lose their rows unseen.
+_STRICT: dict[str, Any] = {"ignoreCorruptFiles": False, "ignoreMissingFiles": False}
+_FILE = "_metadata.file_path"
+
+
+class FrameReader(NamedTuple):
+    frame: DataFrame
+    read: Callable[[Parts], Iterator[InputBatch]]
+    """Runs in a task, on one partition of the frame."""
+
+
+def read_frame(
+    frame: DataFrame, origin: str, requests: list[Request], most_rows: int, filed: Filed
+) -> FrameReader:
+    bound = bind(requests, frame.columns, origin, {})
+
+    def share(part: pa.RecordBatch) -> float:
+        return float(max(part.get_total_buffer_size() / _BATCH_BYTES, len(part) / most_rows))
+
+    def read(parts: Parts) -> Iterator[InputBatch]:
+        count, context = 0, TaskContext.get()
+        partition = context.partitionId() if context else 0
+        # Neither too large to conform, nor so small that the price of each would count.
+        for part in _sliced(map(pa.concat_batches, bundled(parts, share)), most_rows):
+            batch = typed_batch(dict(zip(bound, part.columns, strict=False)), count, len(part))
+            batch.filed, count = filed, count + len(part)
+            yield InputBatch(
+                batch, f"{origin}, partition {partition}", _FIRST_PARTITION + partition
+            )
+
+    return FrameReader(frame.select(*_used(frame, bound) or [F.lit(0).alias("c0")]), read)
+
+
+def read_files(
+    spark: SparkSession,
+    source: Source,
+    splits: list[FileSplit],
+    requests: list[Request],
+    most_rows: int,
+) -> list[FrameReader]:
+    """One reader for each way of reading that the files need. Each split is a whole file."""
+    ways: dict[Callable[..., FrameReader], list[FileSplit]] = {}
+    for split in splits:
+        ways.setdefault(_way(split.file, source), []).append(split)
+    return [way(spark, source, some, requests, most_rows) for way, some in ways.items()]
+
+
+def _way(file: InputFile, source: Source) -> Callable[..., FrameReader]:
+    if file.format == "parquet" and file.compression == "none":
+        return _rows
+    # Hadoop knows a codec by these endings alone, and would take any other file for plain text.
+    is_known = file.compression == "none" or file.location.name.endswith((".gz", ".bz2"))
+    if file.format in ("jsonl", "regex") and source.encoding == "utf-8" and is_known:
+        return _lines
+    if file.size > _MOST_WHOLE_BYTES:
+        raise InputError(
+            f"{file.location} is larger than 1 GiB, and Spark can only fetch such a file whole: "
+            "split it, or give Python access to it and leave out `source.reader`"
+        )
+    return _whole
+
+
+def _lines(
+    spark: SparkSession, source: Source, splits: list[FileSplit], requests: list[Request], most: int
+) -> FrameReader:
+    split_at = _finder(splits)
+
+    def parse(parts: Parts) -> Iterator[InputBatch]:
+        for (uri, start), stretches in groupby(_stretches(parts, most), key=lambda pair: pair[0]):
+            (file, _, _, number), count = split_at(uri), 0
+            origin = f"{file.location}, from byte {start}" if start else str(file.location)
+            for _, part in stretches:
+                lines = Lines.of(Strings.of(part["line"]).spans(), count)
+                batch = of_file(parse_lines(lines, source, requests, file), file, requests)
+                yield InputBatch(batch, origin, number, offset=start)
+                count += part.num_rows
+
+    frame = _reader(spark, "text", splits)
+    return FrameReader(
+        frame.select(*_position(), F.col("value").cast("binary").alias("line")), parse
+    )
+
+
+def _rows(
+    spark: SparkSession, source: Source, splits: list[FileSplit], requests: list[Request], most: int
+) -> FrameReader:
+    frame, split_at = _reader(spark, "parquet", splits, mergeSchema=True), _finder(splits)
+    bound = bind(requests, frame.columns, str(splits[0].file.location), splits[0].file.partitions)
+    names = list(bound)
+
+    def parse(parts: Parts) -> Iterator[InputBatch]:
+        for (uri, start), part in _stretches(parts, most):
+            file, _, _, number = split_at(uri)
+            columns = dict(zip(names, part.columns[3:], strict=True))
+            batch = typed_batch(columns, part["row"][0].as_py(), part.num_rows)
+            yield InputBatch(
+                of_file(batch, file, requests), str(file.location), number, offset=start
+            )
+
+    used = _used(frame, bound)
+    return FrameReader(
+        frame.select(*_position(), F.col("_metadata.row_index").alias("row"), *used), parse
+    )
+
+
+def _whole(
+    spark: SparkSession, source: Source, splits: list[FileSplit], requests: list[Request], most: int
+) -> FrameReader:
+    split_at = _finder(splits)
+
+    def parse(parts: Parts) -> Iterator[InputBatch]:
+        for part in parts:
+            for uri, content in zip(part["uri"].to_pylist(), part["content"], strict=True):
+                split = split_at(uri)
+                held = _Held(split.file.location.scheme, split.file.location.path, content.as_py())
+                split = split._replace(file=split.file._replace(location=held))
+                for batch in read_split(split, source, requests, most):
+                    yield InputBatch(batch, str(held), split.number)
+
+    frame = _reader(spark, "binaryFile", splits)
+    return FrameReader(frame.select(F.col(_FILE).alias("uri"), "content"), parse)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Held(Location):
+    """A file whose bytes are already here."""
+
+    content: bytes
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self.content)
+
+
+def _reader(
+    spark: SparkSession, format_: str, splits: list[FileSplit], **options: Any
+) -> DataFrame:
+    uris = [exact_uri(split.file.location) for split in splits]
+    return spark.read.load(uris, format_, recursiveFileLookup=True, **_STRICT, **options)
+
+
+def _finder(splits: list[FileSplit]) -> Callable[[str], FileSplit]:
+    by_path, near = {split.file.location.path: split for split in splits}, splits[0].file.location
+    return lambda uri: by_path[listed_location(near, uri).path]
+
+
+def _used(frame: DataFrame, bound: dict[str, int]) -> list[Any]:
+    """Only the columns in use go to Python, under names that need no quoting."""
+    names = (frame.columns[index] for index in bound.values())
+    return [F.col(spark_name(name)).alias(f"c{index}") for index, name in enumerate(names)]
+
+
+def _sliced(parts: Parts, most_rows: int) -> Parts:
+    return (part.slice(at, most_rows) for part in parts for at in range(0, len(part), most_rows))
+
+
+def _position() -> list[Any]:
+    return [F.col(_FILE).alias("uri"), F.col("_metadata.file_block_start").alias("start")]
+
+
+def _stretches(parts: Parts, most_rows: int) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
+    """Spark's batches, cut where one block of a file ends and another begins."""
+    for part in _sliced(parts, most_rows):
+        uris, starts = part["uri"].dictionary_encode().indices, numbers_of(part["start"])
+        changes = np.flatnonzero(np.diff(numbers_of(uris)) | np.diff(starts)) + 1
+        for first, last in zip([0, *changes], [*changes, part.num_rows], strict=True):
+            yield (part["uri"][first].as_py(), int(starts[first])), part.slice(first, last - first)

@@ -1,0 +1,141 @@
+"""The end of a run: check the accounts, move the shards to their folders, and publish."""
+
+import re
+
+from shardmill.dataset.manifest import Accounts, Manifest, ShardEntry
+from shardmill.dataset.rejects import count_reasons
+from shardmill.dataset.run import Superseded
+from shardmill.dataset.storage import Location, overlapped
+from shardmill.errors import DatasetError, InputError
+from shardmill.ingest.counters import Counters
+from shardmill.ingest.drift import store_statistics
+from shardmill.ingest.inputs import Inputs
+from shardmill.ingest.job import Job
+from shardmill.ingest.map_task import RowEncoder
+from shardmill.ingest.shrinkage import check_shrinkage
+from shardmill.ingest.write_task import TaskResult
+from shardmill.records.compression import EXTENSIONS
+from shardmill.schema.evolution import Definition
+from shardmill.sources.listing import NoInput
+from shardmill.stats.figures import Statistics
+from shardmill.stats.stored import merge, read_in_groups
+
+_UNSHARED = "`output.path` must be storage that the driver and all executors share"
+
+
+def commit(job: Job, inputs: Inputs, origin: str, writer: str) -> Manifest:
+    """Returns the day's current manifest: this run's, unless a later run was quicker."""
+    pipeline, (results, statistics) = job.pipeline, _read_results(job)
+    counters = _check_accounts(job, results, origin)
+    rows, listed = counters.rows, check_shrinkage(job, inputs, counters)
+    if not rows.written and inputs.own and all(f.filed not in (None, job.day) for f in inputs.own):
+        raise NoInput(
+            f"no input matches {origin}, and the files of later dates hold none of its rows"
+        )
+    store_statistics(job, statistics)
+    if listed:
+        job.run.inputs.write(listed.to_json())
+    try:
+        return job.run.publish(
+            Definition.of(pipeline),
+            pipeline.name,
+            fingerprint=inputs.fingerprint,
+            writer=writer,
+            seed=pipeline.output.seed,
+            compression=pipeline.output.compression,
+            rows=rows,
+            splits=_move_shards(job, results),
+        )
+    except Superseded as later:
+        return later.current
+
+
+def _read_results(job: Job) -> tuple[list[TaskResult], dict[int, Statistics]]:
+    """The results without their statistics, which are large, and the sum of those by split."""
+    job.raise_refusal()
+    folder = job.results
+    locations = [folder / name for name in sorted(folder.entries()) if name.endswith(".json")]
+    results: list[TaskResult] = []
+    totals: dict[int, Statistics] = {}
+    for read in read_in_groups(Location.read, locations):
+        group = list(map(TaskResult.model_validate_json, read))
+        for split in {split for result in group for split in result.statistics}:
+            parts = [result.statistics.pop(split, {}) for result in group]
+            totals[split] = merge([totals.get(split, {}), *parts])
+        results += group
+    return results, totals
+
+
+def _check_accounts(job: Job, results: list[TaskResult], origin: str) -> Counters:
+    """Keep the rejects, and refuse a run whose rows are unaccounted for or too often bad."""
+    last = next((result for result in results if result.counters), None)
+    if last is None or (counters := last.counters) is None:
+        raise DatasetError(f"the tasks' results are not in {job.run.staging}: {_UNSHARED}")
+    written = sum(shard.rows for result in results for shard in result.shards)
+    steps = [job.pipeline.transform and "transform", *(step.name for step in job.steps)]
+    nothing_removed = dict.fromkeys(filter(None, steps), 0)
+    rows = counters.rows = Accounts(written=written, removed=nothing_removed) + counters.rows
+    if not rows.balances:
+        raise DatasetError(f"the row accounts do not balance ({rows}), so nothing was published")
+    if not rows.read:
+        raise InputError(f"{origin} holds no rows, so nothing was published")
+    if rows.rejected:
+        (job.staged_files / str(last.rejects)).move_to(job.run.rejects)
+    _check_columns(job, counters, origin)
+    if rows.rejected / rows.read > (allowed := job.pipeline.max_rejected):
+        reasons = "\n".join(map(str, count_reasons([job.run.rejects], examples=1)[:5]))
+        message = (
+            f"{rows.rejected:,} of {rows.read:,} rows were rejected, more than `max_rejected: "
+            f"{allowed:g}` allows, so nothing was published.\n{reasons}\n"
+            f"See them with: shardmill rejects {job.run.store.root}"
+        )
+        job.run.failure.write(message.encode())
+        raise InputError(message)
+    return counters
+
+
+def _move_shards(job: Job, results: list[TaskResult]) -> dict[str, list[ShardEntry]]:
+    """Move each winning attempt's file to its split's folder, which then holds nothing else."""
+    staged = _staged(job)
+    extension = EXTENSIONS[job.pipeline.output.compression]
+    entries: dict[str, list[ShardEntry]] = {}
+    moves: dict[Location, Location] = {}
+    for index, split in enumerate(job.pipeline.split_names):
+        shards = [(s.number, r.task or 0, s) for r in results for s in r.shards if s.split == index]
+        entries[split] = []
+        if shards:
+            (job.run.folder / split).make_folder()
+        for number, (_, task, shard) in enumerate(sorted(shards)):
+            location, size = staged.get(shard.file or task, (None, 0))
+            if location is None or size != (shard.bytes or size):
+                raise DatasetError(f"a shard of task {task} is missing or cut short: {_UNSHARED}")
+            name = f"part-{number:05}-of-{len(shards):05}.tfrecord{extension}"
+            moves[location] = job.run.folder / split / name
+            entry = ShardEntry(name=name, rows=shard.rows, bytes=size, checksum=shard.checksum)
+            entries[split].append(entry)
+    overlapped(lambda location: location.move_to(moves[location]), moves)
+    return entries
+
+
+def _staged(job: Job) -> dict[str | int, tuple[Location, int]]:
+    """The location and size of our own files by name, and of the connector's by task."""
+    native, connector = job.staged_files, job.connector_files
+    files: dict[str | int, tuple[Location, int]] = {
+        name: (native / name, entry["size"]) for name, entry in native.entries().items()
+    }
+    for name, entry in connector.entries().items():
+        if match := re.match(r"part-(\d+)-", name):
+            if int(match[1]) in files:
+                raise DatasetError(f"the connector left two files for one task in {connector}")
+            files[int(match[1])] = (connector / name, entry["size"])
+    return files
+
+
+def _check_columns(job: Job, counters: Counters, origin: str) -> None:
+    if not (counters.found or counters.nearby):
+        return  # No row could be parsed, which the rejects explain better.
+    for request in RowEncoder(job).conformer.requests:
+        if request.path not in counters.found and not request.is_optional:
+            error = request.not_found(origin, sorted(counters.nearby | counters.found))
+            job.run.failure.write(str(error).encode())
+            raise error

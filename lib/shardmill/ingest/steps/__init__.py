@@ -1,1 +1,0 @@
-"""The steps across rows. Each costs nothing unless the pipeline names it."""

@@ -1,0 +1,1 @@
+"""The steps across rows, one in each module."""

@@ -1,0 +1,118 @@
+"""The Step interface, and the columns of the rows that steps work on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.kernels.arrays import as_flags, is_present, number_array, numbers_of
+from shardmill.kernels.jit import Flags, Ints
+from shardmill.schema.pipeline import Pipeline
+from shardmill.sources.faults import Faults
+
+type Columns = dict[str, pa.Array]
+type Rows = Iterator[pa.RecordBatch]
+
+ID = "id"
+"""A hash that tells a row from all others. The shuffle's order is made of it."""
+SPLIT = "split"
+CELLS = "cells"
+"""The row's own features, already encoded."""
+POSITION = "position"
+"""Rises through the input, to break ties."""
+EARLIER_DAY = "earlier day"
+"""0 for a row of the day being built. Rows that steps only look back at have their day's number."""
+FEATURE = "feature "
+"""A column that is named so, and then as a feature, holds a feature that a step has made."""
+
+
+class Step(ABC):
+    """Turns rows that are sorted by a key and an order into rows, on any engine.
+
+    All rows of a key reach one call of `apply`, together and in order, but in batches that may
+    end anywhere. A step holds no more of them than its result needs, however many there are.
+    A step with no key needs no shuffle: it gets any rows, after all steps that have one.
+    """
+
+    name: str | None = None
+    """Under which the row accounts show what it removes."""
+    days = 0
+    """How many earlier days' rows it needs. The steps before it get those too."""
+    added_bytes = 0
+    """About how much it adds to each row."""
+
+    def __init__(self, by: Sequence[str] = (), order: str | None = None) -> None:
+        self._sorted_by = [*by, order] if order else list(by)
+        self.columns = list(self._sorted_by)
+        """The features and `source.types` that `prepare` needs."""
+        self.key = [sort_column(name) for name in by]
+        self.order = [sort_column(order), POSITION, ID] if order else [POSITION, ID]
+
+    @classmethod
+    @abstractmethod
+    def of(cls, pipeline: Pipeline) -> list[Step]:
+        """The steps of this kind that the pipeline asks for."""
+
+    def prepare(self, columns: Columns, splits: Ints | None, faults: Faults) -> Columns:
+        """In the map task: the columns that the rows must carry for `apply`.
+
+        It may reject rows, and change `columns` before they are encoded. Earlier days' rows
+        have no `splits`.
+        """
+        return {sort_column(name): sortable(columns[name]) for name in self._sorted_by}
+
+    @abstractmethod
+    def apply(self, batches: Rows) -> Rows: ...
+
+
+def sort_column(name: str) -> str:
+    return f"column {name}"
+
+
+def sortable(values: pa.Array) -> pa.Array:
+    """Floats as integers in the same order, so that -0 equals 0, and NaN itself."""
+    if not pa.types.is_floating(values.type):
+        return values
+    numbers = numbers_of(values).astype(np.float64) + 0.0
+    bits = np.where(np.isnan(numbers), np.nan, numbers).view(np.int64)
+    return number_array(bits ^ (bits >> 63 & np.iinfo(np.int64).max), is_present(values))
+
+
+def key_starts(rows: pa.RecordBatch, key: Sequence[str]) -> Flags:
+    """Which rows differ in key from the row before. A row with a null in its key always does."""
+    same = (as_flags(pc.equal(rows[name][1:], rows[name][:-1])) for name in key)
+    return np.append(True, ~np.logical_and.reduce(list(same)))
+
+
+def with_key_starts(
+    batches: Iterable[pa.RecordBatch], key: Sequence[str]
+) -> Iterator[tuple[pa.RecordBatch, Flags]]:
+    """As `key_starts`, where a key may go on from one batch to the next."""
+    last = None
+    for batch in filter(len, batches):
+        keys, starts = batch.select(key), key_starts(batch, key)
+        if last is not None:
+            starts[0] = key_starts(pa.concat_batches([last, keys[:1]]), key)[1]
+        last = keys[-1:]
+        yield batch, starts
+
+
+def with_columns(rows: pa.RecordBatch, columns: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    return pa.record_batch(dict(zip(rows.schema.names, rows.columns, strict=True)) | dict(columns))
+
+
+def where(rows: pa.RecordBatch, kept: Flags) -> pa.RecordBatch:
+    return rows if kept.all() else rows.filter(kept)
+
+
+def is_of_the_day(rows: pa.RecordBatch) -> Flags:
+    if EARLIER_DAY not in rows.schema.names:
+        return np.ones(len(rows), bool)
+    return np.asarray(numbers_of(rows[EARLIER_DAY]) == 0)
+
+
+def made_features(rows: pa.RecordBatch) -> Columns:
+    names = (name for name in rows.schema.names if name.startswith(FEATURE))
+    return {name.removeprefix(FEATURE): rows[name] for name in names}

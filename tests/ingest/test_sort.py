@@ -1,0 +1,24 @@
+"""The sorter against Python's own, with so little memory that it merges many runs."""
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardmill.ingest import sort
+
+ROWS = st.lists(st.tuples(st.none() | st.integers(0, 3), st.text("ab", max_size=2)), min_size=1)
+SCHEMA = pa.schema({"n": pa.int64(), "s": pa.string()})
+
+
+@given(st.lists(ROWS, max_size=12), st.integers(1, 30), st.integers(1, 100), st.integers(1, 4))
+def test_rows_come_sorted_however_many_wait_on_disk(batches, held, chunk_bytes, merged):
+    with pytest.MonkeyPatch.context() as patch, sort.Sorter(["n", "s"]) as sorter:
+        patch.setattr(sort, "HELD_BYTES", held)
+        patch.setattr(sort, "_CHUNK_BYTES", chunk_bytes)
+        patch.setattr(sort, "_MERGED_CHUNKS", merged)
+        for rows in batches:
+            sorter.add(pa.record_batch(list(zip(*rows, strict=True)), SCHEMA), len(rows))
+        found = [tuple(row.values()) for batch in sorter.sorted() for row in batch.to_pylist()]
+    everything = [row for rows in batches for row in rows]
+    assert found == sorted(everything, key=lambda row: (row[0] is None, row[0] or 0, row[1]))
