@@ -22,7 +22,7 @@ WARMING_ROWS = 60_000
 
 def time_writing(name: str, bench: Workbench, rounds: int) -> None:
     case, sizes = WRITING[name], {}
-    if case is not writing.small_process:
+    if case not in (writing.process, writing.small_process):
         race(case(Workbench(WARMING_ROWS)), 1, after=lambda _: clear_output())
 
     def note_size(runner: str) -> None:

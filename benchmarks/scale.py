@@ -13,7 +13,7 @@ def peak_worker_megabytes() -> float:
     for pid in family:
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             family += map(int, children.read_text().split())
-        if b"pyspark.daemon" in Path(f"/proc/{pid}/cmdline").read_bytes():
+        if b"spark.daemon" in Path(f"/proc/{pid}/cmdline").read_bytes():
             status = Path(f"/proc/{pid}/status").read_text()
             peaks.append(int(status.partition("VmHWM:")[2].split()[0]))
             Path(f"/proc/{pid}/clear_refs").write_text("5")

@@ -2,8 +2,8 @@
 
 Each job runs in this process, and the CPU time inside the functions that gather, merge, compare
 and store statistics is set against the whole job's. The difference of two whole jobs would drown
-in the file system's noise. The large job, which users would run on Spark, is also set against all
-the CPU time that it takes there.
+in the file system's noise. The large job is also set against all the CPU time that it takes on
+Spark.
 """
 
 import datetime as dt
@@ -28,11 +28,11 @@ from workbench import Workbench
 SPLITS = {"by": "user_id", "shares": {"train": 0.9, "eval": 0.1}}
 ROUNDS = 3
 PARTS = [
-    "shardmill.ingest.outlet.describe",
-    "shardmill.ingest.outlet.merge",
-    "shardmill.ingest.outlet.Receipt.model_dump_json",
-    "shardmill.ingest.closing._read_receipts",
-    "shardmill.ingest.closing.review",
+    "shardmill.ingest.write_task.describe",
+    "shardmill.ingest.write_task.merge",
+    "shardmill.ingest.write_task.TaskResult.model_dump_json",
+    "shardmill.ingest.commit._read_results",
+    "shardmill.ingest.commit.store_statistics",
 ]
 
 
@@ -64,15 +64,14 @@ def timed_build(pipeline: shardmill.Pipeline, day: int) -> tuple[float, float]:
 
     def timed(function):
         def call(*arguments):
-            start = time.process_time()
+            start = time.thread_time()
             result = function(*arguments)
-            spent.append(time.process_time() - start)
+            spent.append(time.thread_time() - start)
             return result
 
         return call
 
     with ExitStack() as patches:
-        patches.enter_context(mock.patch("shardmill.ingest.build._INLINE_BYTES", 1 << 60))
         for part in PARTS:
             patches.enter_context(mock.patch(part, timed(pkgutil.resolve_name(part))))
         start = time.process_time()

@@ -1,6 +1,5 @@
-"""What all write benchmarks share: a Spark session, cached inputs, and the tuned baseline."""
+"""What all write benchmarks share: a Spark session, cached inputs, and ways to run a job."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -12,22 +11,19 @@ from pyspark.sql import functions as F
 
 import clicks
 import shardmill
+import tuned
+from shardmill.engines.choice import LazySpark
 from shardmill.engines.spark.engine import LOCAL_SHUFFLE, settings
-from shardmill.engines.spark.session import start_spark
+from shardmill.ingest.build import build_day
 
 FOLDER = Path("build/bench").absolute()
 OUT = FOLDER / "out"
-CONNECTOR_JAR = os.environ.get("CONNECTOR_JAR", "jars/spark-tfrecord_2.13-0.7.0.jar")
 GZIP = "org.apache.hadoop.io.compress.GzipCodec"
-PARTITIONS = 16
 
 Runner = Callable[[], object]
 
 
-@cache
-def _session() -> SparkSession:
-    conf = {"spark.jars": CONNECTOR_JAR, "spark.sql.shuffle.partitions": str(PARTITIONS)}
-    return start_spark("local[*]", conf | {"spark.sql.session.timeZone": "UTC"})
+_session = cache(tuned.session)
 
 
 class Workbench:
@@ -62,11 +58,7 @@ class Workbench:
         return frame.withColumn("tags", F.split("tags", r"\|"))
 
     def baseline(self, frame: DataFrame, **options: str) -> Runner:
-        """The tuned job: one shuffle on a random column, and the connector's own encoder."""
-        times = {name: F.unix_millis(name) for name, kind in frame.dtypes if kind == "timestamp"}
-        keyed = frame.withColumns(times | {"_order": F.rand(0)})
-        shuffled = keyed.repartition(PARTITIONS, "_order").sortWithinPartitions("_order")
-        writer = shuffled.drop("_order").write.format("tfrecord").options(**options)
+        writer = tuned.writer(frame).options(**options)
         return lambda: writer.save(str(OUT))
 
     def as_on_a_cluster(self, runner: Runner) -> Runner:
@@ -79,12 +71,25 @@ class Workbench:
         return run
 
     def ours(self, source: object, features: dict = clicks.FEATURES, **keys: object) -> Runner:
-        output = {"path": OUT, "writer": "native"} | keys.pop("output", {})
+        """On Spark."""
         if isinstance(source, DataFrame):
-            pipeline = shardmill.Pipeline(features=features, output=output, **keys)
+            pipeline = _pipeline(features, **keys)
             return lambda: shardmill.write(source, pipeline)
-        pipeline = shardmill.Pipeline(source=source, features=features, output=output, **keys)
+        pipeline = _pipeline(features, source=source, **keys)
         return lambda: shardmill.build(pipeline, spark=self.spark)
+
+    def on_both(self, folder: str, features: dict = clicks.FEATURES, **keys: object) -> dict:
+        # `shardmill.build` would take the active session.
+        pipeline = _pipeline(features, source=folder, **keys)
+        local = (
+            {} if pipeline.transform else {"local": lambda: build_day(pipeline, None, LazySpark())}
+        )
+        return local | {"on Spark": self.ours(folder, features, **keys)}
+
+
+def _pipeline(features: dict, output: dict | None = None, **keys: object) -> shardmill.Pipeline:
+    output = {"path": OUT, "writer": "native"} | (output or {})
+    return shardmill.Pipeline(features=features, output=output, **keys)
 
 
 def output_megabytes() -> float:

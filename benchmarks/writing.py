@@ -12,8 +12,10 @@ from pyspark.sql import Window
 from pyspark.sql import functions as F
 
 import clicks
+import searches
+import tuned
 from enrich import with_segments
-from workbench import CONNECTOR_JAR, FOLDER, GZIP, OUT, Runner, Workbench
+from workbench import FOLDER, GZIP, OUT, Runner, Workbench
 
 Runners = dict[str, Runner]
 CONNECTOR = {"writer": "connector"}
@@ -21,22 +23,19 @@ CSV_FEATURES = clicks.FEATURES | {"tags": clicks.FEATURES["tags"] | {"separator"
 
 
 def _native(bench: Workbench, folder: str, features: dict = clicks.FEATURES) -> Runners:
-    return {
-        "tuned Spark": bench.baseline(bench.read(folder)),
-        "native": bench.ours(folder, features),
-    }
+    return {"tuned Spark": bench.baseline(bench.read(folder))} | bench.on_both(folder, features)
 
 
 def _both_writers(bench: Workbench, extension: str, features: dict = clicks.FEATURES) -> Runners:
     folder = bench.click_files(extension)
     connector = bench.ours(folder, features, output=CONNECTOR)
     runners = _native(bench, folder, features) | {"connector": connector}
-    return runners | {"native, as on a cluster": bench.as_on_a_cluster(runners["native"])}
+    return runners | {"on Spark, as on a cluster": bench.as_on_a_cluster(runners["on Spark"])}
 
 
 def parquet(bench: Workbench) -> Runners:
     frame = bench.read(bench.click_files(".parquet"))
-    return _both_writers(bench, ".parquet") | {"native, from a DataFrame": bench.ours(frame)}
+    return _both_writers(bench, ".parquet") | {"from a DataFrame": bench.ours(frame)}
 
 
 def jsonl(bench: Workbench) -> Runners:
@@ -68,7 +67,7 @@ def gzip_out(bench: Workbench) -> Runners:
     folder, output = bench.click_files(".parquet"), {"compression": "gzip"}
     return {
         "tuned Spark": bench.baseline(bench.read(folder), codec=GZIP),
-        "native": bench.ours(folder, output=output),
+        **bench.on_both(folder, output=output),
         "connector": bench.ours(folder, output=output | CONNECTOR),
     }
 
@@ -82,7 +81,7 @@ def common_recipe(bench: Workbench) -> Runners:
         frame = bench.spark.createDataFrame(rows, columns).repartition(200).orderBy(F.rand())
         frame.write.format("tfrecord").save(str(OUT))
 
-    return {"common recipe": recipe, "native": bench.ours(folder)}
+    return {"common recipe": recipe, **bench.on_both(folder)}
 
 
 def sequences(bench: Workbench) -> Runners:
@@ -90,29 +89,43 @@ def sequences(bench: Workbench) -> Runners:
     steps = bench.read(folder).withColumn("tags", F.transform("tags", lambda tag: F.array(tag)))
     return {
         "tuned Spark": bench.baseline(steps, recordType="SequenceExample"),
-        "native": bench.ours(folder, output={"record": "sequence_example"}),
+        **bench.on_both(folder, output={"record": "sequence_example"}),
     }
+
+
+def _processes(folder: str, features: dict) -> Runners:
+    """Each from the start of its process to the end."""
+    pipeline = FOLDER / "pipeline.yaml"
+    keys = {
+        "source": folder,
+        "features": features,
+        "output": {"path": str(OUT), "writer": "native"},
+    }
+    pipeline.write_text(json.dumps(keys))
+
+    def process(*command: object) -> Runner:
+        variables = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"}
+        return lambda: subprocess.run(command, env=variables, check=True, capture_output=True)
+
+    submit = [Path(sys.executable).with_name("spark-submit"), "--conf", "spark.ui.enabled=false"]
+    script = f"import shardmill; shardmill.build({str(pipeline)!r})"
+    return {
+        "tuned Spark": process(sys.executable, tuned.__file__, folder, OUT),
+        "shardmill ingest": process(sys.executable, "-m", "shardmill", "ingest", pipeline),
+        "shardmill.build": process(sys.executable, "-c", script),
+        "spark-submit": process(*submit, "jobs/ingest.py", pipeline),
+    }
+
+
+def process(bench: Workbench) -> Runners:
+    tables = (searches.events(bench.rows // clicks.FILES, seed) for seed in range(clicks.FILES))
+    return _processes(bench.files("searches", ".parquet", tables), searches.FEATURES)
 
 
 def small_process(bench: Workbench) -> Runners:
-    """1,000 rows, from the start of the process to its end."""
-    folder = bench.files("thousand", ".parquet", [clicks.events(1000, 0)])
-    pipeline = FOLDER / "thousand.yaml"
-    pipeline.write_text(
-        json.dumps({"source": folder, "features": clicks.FEATURES, "output": str(OUT)})
+    return _processes(
+        bench.files("thousand", ".parquet", [clicks.events(1000, 0)]), clicks.FEATURES
     )
-    by_hand = f"import workbench as w; b = w.Workbench(0); b.baseline(b.read({folder!r}))()"
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-
-    def process(*command: object) -> Runner:
-        return lambda: subprocess.run(command, env=environment, check=True, capture_output=True)
-
-    submit = [Path(sys.executable).with_name("spark-submit"), "--jars", CONNECTOR_JAR]
-    return {
-        "tuned Spark": process(sys.executable, "-c", by_hand),
-        "shardmill ingest": process(sys.executable, "-m", "shardmill", "ingest", pipeline),
-        "spark-submit": process(*submit, "jobs/ingest.py", pipeline),
-    }
 
 
 def gzip_in(bench: Workbench) -> Runners:
@@ -137,7 +150,7 @@ def narrow(bench: Workbench) -> Runners:
         {name: clicks.FEATURES[name] for name in names},
     )
     frame = bench.read(folder).select(*names)
-    return {"tuned Spark": bench.baseline(frame), "native": bench.ours(folder, features)}
+    return {"tuned Spark": bench.baseline(frame), **bench.on_both(folder, features)}
 
 
 def _shaped(bench: Workbench, name: str, rows: int, columns: dict, features: dict) -> Runners:
@@ -179,7 +192,7 @@ def long_lists(bench: Workbench) -> Runners:
 def _step(bench: Workbench, by_hand: object, **step: object) -> Runners:
     folder = bench.click_files(".parquet")
     frame = bench.read(folder).withColumn("ts", F.unix_millis("ts"))
-    return {"by hand": bench.baseline(by_hand(frame)), "native": bench.ours(folder, **step)}
+    return {"by hand": bench.baseline(by_hand(frame)), **bench.on_both(folder, **step)}
 
 
 def dedupe(bench: Workbench) -> Runners:
@@ -226,7 +239,7 @@ def transform(bench: Workbench) -> Runners:
     return _step(bench, with_segments, features=features, transform=name)
 
 
-HEADLINES = [parquet, jsonl, csv, gzip_out]
+HEADLINES = [process, parquet, jsonl, csv, gzip_out]
 # These take a third of the rows.
 OTHERS = [common_recipe, sequences, small_process, gzip_in, small_files, one_file, narrow, wide]
 OTHERS += [embeddings, images, long_lists, bad_rows, dedupe, history, group, sample, transform]
