@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from shardmill.schema.source import Source
-from shardmill.sources.dates import filed_dates
-from shardmill.sources.listing import Lister
+from shardmill.sources.listing import Lister, filed_dates
 
 JOBS = Path(__file__).parents[2] / "jobs"
 TIMED = {"id": "int64", "ts": "timestamp"}

@@ -197,7 +197,7 @@ def test_a_pattern_may_have_groups_with_no_name(mill):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.tsv", "a.parquet"])
-def test_a_file_cut_into_pieces_loses_no_row_and_keeps_its_line_numbers(mill, name, monkeypatch):
+def test_a_file_cut_into_splits_loses_no_row_and_keeps_its_line_numbers(mill, name, monkeypatch):
     monkeypatch.setattr(splits, "_LEAST_TASK_BYTES", 1)
     ids = ["x" if n % 97 == 0 else str(n) for n in range(1000)]
     path = mill.log(name, "id\n" + "\n".join(ids) if "tsv" in name else [{"id": i} for i in ids])

@@ -13,9 +13,9 @@ from shardmill.conform import numbers
 from shardmill.conform.times import to_epoch_ms
 from shardmill.kernels.arrays import Strings
 from shardmill.schema.source import Source
-from shardmill.sources.delimited import read_delimited
 from shardmill.sources.faults import Faults, Report
-from shardmill.sources.header import Header
+from shardmill.sources.formats.delimited import read_delimited
+from shardmill.sources.formats.header import Header
 from shardmill.sources.json_values import pick_members
 from shardmill.sources.lines import LineReader
 

@@ -4,6 +4,8 @@ import importlib
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
+from shardmill.schema.formats import FORMATS
+
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
@@ -31,7 +33,7 @@ def build_parser() -> ArgumentParser:
 
     init = command("init", "init", "print a pipeline file that fits some logs")
     init.add_argument("logs", nargs="+", help="files, folders or patterns, or a schema.pbtxt")
-    init.add_argument("--format", choices=["jsonl", "csv", "tsv", "parquet", "regex", "tfrecord"])
+    init.add_argument("--format", choices=list(FORMATS))
     init.add_argument("--pattern", help="for text logs: combined, common or a regular expression")
     init.add_argument("--encoding", help="default: utf-8")
 

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from shardmill.dataset.storage import Location
 from shardmill.errors import InputError
-from shardmill.infer.dialect import guess_columns
 from shardmill.infer.examples import add_example_features, add_metadata_features
 from shardmill.infer.nesting import Guesses, Spot, guess_arrow, guess_json
 from shardmill.infer.proposal import Proposal
@@ -20,13 +18,13 @@ from shardmill.schema.feature import Column, batch_rows
 from shardmill.schema.source import Source
 from shardmill.sources.batch import Batch, Request, fold
 from shardmill.sources.faults import Report
+from shardmill.sources.formats import Columns
 from shardmill.sources.json_values import Json, pick_members
-from shardmill.sources.listing import InputFile, format_by_name, list_inputs
-from shardmill.sources.patterns import extract
-from shardmill.sources.reader import cutting_test, read_split, readable
-from shardmill.sources.splits import FileSplit, plan_tasks
+from shardmill.sources.listing import list_inputs
+from shardmill.sources.reader import cutting_test, format_of, read_split, readable
+from shardmill.sources.splits import FileSplit, InputFile, plan_tasks
 
-_PIECES, _SAMPLE_BYTES = 32, 96 << 20
+_SAMPLED_SPLITS, _SAMPLE_BYTES = 32, 96 << 20
 
 
 def propose(paths: Sequence[str], **keys: Any) -> Proposal:
@@ -49,11 +47,12 @@ def propose(paths: Sequence[str], **keys: Any) -> Proposal:
 def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> None:
     if len(formats := {file.format for file in files}) > 1:
         raise InputError(f"the logs mix {' and '.join(sorted(formats))}: give one kind of file")
-    if not all(format_by_name(Location("file", path), source) for path in source.path):
+    if not all(map(source.format_name, source.path)):
         proposal.source["format"] = files[0].format  # A RequestEncoder may not see the files.
     splits = [split for task in plan_tasks(files, cutting_test(source, [])) for split in task]
-    splits = [splits[i] for i in np.unique(np.linspace(0, len(splits) - 1, _PIECES).astype(int))]
-    headers = [_header_of(split.file, source) for split in splits]
+    chosen = np.unique(np.linspace(0, len(splits) - 1, _SAMPLED_SPLITS).astype(int))
+    splits = [splits[index] for index in chosen]
+    headers = [_columns_of(split.file, source) for split in splits]
     proposal.source |= {key: value for _, keys in headers for key, value in keys.items()}
     source = source.replace(**proposal.source | {"path": source.path})
     if source.columns:
@@ -72,9 +71,9 @@ def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> No
         reason = proposal.unreadable_because or "it has none"
         raise InputError(f"cannot read the rows of {source.describe(None)}: {reason}")
     proposal.basis, proposal.unreadable = f"{count:,} rows", 1 - sum(map(len, kept)) / count
-    if formats & {"jsonl", "tfrecord"}:
+    if raw_rows := format_of(files[0]).raw_rows:
         raw = pa.concat_arrays([batch.raw(rows) for batch, rows in zip(batches, kept, strict=True)])
-        if formats == {"tfrecord"}:
+        if raw_rows == "example":
             add_example_features(proposal, Strings.of(raw).spans())
         else:
             objects = Json.parse(raw, Report.unheeded(len(raw)), "")
@@ -95,16 +94,9 @@ def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> No
         _add(proposal, guess_arrow(_joined(parts, name), Spot(name), source, typed), optional)
 
 
-def _header_of(file: InputFile, source: Source) -> tuple[list[str], dict[str, Any]]:
-    names: list[str] = []
-    keys: dict[str, Any] = {}
-    if file.format in ("csv", "tsv"):
-        names, keys = guess_columns(file, source)
-    elif source.pattern:
-        names = [field.name for field in extract(pa.array([""]), source.pattern).type]
-    elif file.format == "parquet":
-        with readable(file, source), file.open() as stream:
-            names = pq.read_schema(stream).names
+def _columns_of(file: InputFile, source: Source) -> Columns:
+    with readable(file, source):
+        names, keys = format_of(file).columns(file, source)
     return [*names, *(name for name in file.partitions if name not in names)], keys
 
 

@@ -5,6 +5,7 @@ import datetime as dt
 import math
 import os
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -12,10 +13,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from shardmill.errors import PipelineError, suggest
 from shardmill.schema.feature import Column, Text
+from shardmill.schema.formats import FORMATS
 from shardmill.schema.model import Model, Several
 
-type Format = Literal["jsonl", "csv", "tsv", "parquet", "regex", "tfrecord"]
-_DATE = re.compile(r"\{date(?::([^}]*))?\}")
+DATE = re.compile(r"\{date(?::([^}]*))?\}")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400}
 _DAY = dt.timedelta(days=1)
 
@@ -24,7 +25,7 @@ def with_date(template: str, date: dt.date | None) -> str:
     """Fill in `{date}` and `{date:%Y%m%d}`."""
     if date is None:
         return template
-    return _DATE.sub(lambda match: date.strftime(match[1] or "%Y-%m-%d"), template)
+    return DATE.sub(lambda match: date.strftime(match[1] or "%Y-%m-%d"), template)
 
 
 def with_environment(path: str) -> str:
@@ -80,7 +81,7 @@ class Source(Model):
     path: Several[PathText] = ()
     table: str | None = None
     partition: dict[str, Text] = {}
-    format: Format | None = None
+    format: str | None = None
     reader: Literal["native", "spark"] = "native"
     types: dict[str, Column] = {}
     also: dict[str, SideInput] = {}
@@ -104,7 +105,7 @@ class Source(Model):
 
     @property
     def has_dated_location(self) -> bool:
-        return any(_DATE.search(text) for text in (*self.path, *self.partition.values()))
+        return any(DATE.search(text) for text in (*self.path, *self.partition.values()))
 
     @property
     def is_dated(self) -> bool:
@@ -130,6 +131,22 @@ class Source(Model):
 
     def describe(self, date: dt.date | None) -> str:
         return with_date(self.table or ", ".join(self.path), date)
+
+    def format_name(self, path: str) -> str | None:
+        """The format of one of the source's files, if the keys or its name tell it."""
+        known = {suffix: name for name, (_, *suffixes) in FORMATS.items() for suffix in suffixes}
+        suffixes = PurePosixPath(path.rpartition("/")[2].lower()).suffixes
+        # TensorFlow's writers put the shard's number after the extension.
+        names = [name for suffix in suffixes if (name := known.get(suffix.partition("-")[0]))]
+        return self.format or ("regex" if self.pattern else names[-1] if names else None)
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _check_format(cls, name: Any) -> Any:
+        if name not in (None, *FORMATS):
+            hint = suggest(str(name), FORMATS)
+            raise ValueError(f"'{name}' is not one of {', '.join(FORMATS)}.{hint}")
+        return name
 
     @field_validator("encoding")
     @classmethod

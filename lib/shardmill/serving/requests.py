@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.conform.conformer import Conformer
-from shardmill.dataset.storage import Location
 from shardmill.errors import InputError, PipelineError, ShardmillError
 from shardmill.kernels.arrays import Strings, is_present, numbers_of, offsets_of
 from shardmill.records.assemble import encode
@@ -22,14 +21,15 @@ from shardmill.records.defaults import with_defaults
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Group
 from shardmill.sources.batch import Batch, fold
-from shardmill.sources.dates import filed_dates
 from shardmill.sources.faults import Report
+from shardmill.sources.formats import Format
+from shardmill.sources.formats.jsonl import parse_json_lines
 from shardmill.sources.json_scan import QUOTE
 from shardmill.sources.json_values import ABSENT, Json, pick_members
-from shardmill.sources.jsonl import parse_json_lines
 from shardmill.sources.lines import Lines
-from shardmill.sources.listing import Lister, format_by_name, list_inputs
 from shardmill.steps.group import as_lists, latest
+from shardmill.sources.listing import Lister, filed_dates, list_inputs
+from shardmill.sources.reader import format_named, format_of
 
 type Event = Mapping[str, Any] | str | bytes
 type Request = Event | Sequence[Event]
@@ -112,7 +112,7 @@ class RequestEncoder:
         pairs = [
             (k, n) for k in keys for n, folded in lacking.items() if k != n and folds[k] == folded
         ]
-        if pairs and not self._formats & {"jsonl", "tfrecord"}:
+        if pairs and not any(format_.raw_rows for format_ in self._formats):
             others = pick_members(objects, list(dict(pairs)))[0]
             for key, name in pairs:
                 own, other = batch.columns[name], others[key]
@@ -120,21 +120,19 @@ class RequestEncoder:
                 own.starts[lacks], own.ends[lacks] = other.starts[lacks], other.ends[lacks]
         for column in batch.columns.values():
             is_empty = column.starts_with(QUOTE) & (column.ends - column.starts == len('""'))
-            if is_empty.any() and self._formats <= {"csv", "tsv", "regex"}:
+            if is_empty.any() and {f.empty_is_missing for f in self._formats} == {True}:
                 column.starts[is_empty] = column.ends[is_empty] = ABSENT
 
     @cached_property
-    def _formats(self) -> set[str]:
+    def _formats(self) -> set[Format]:
         """Those of the source. Its files are looked at only if an event's values depend on it."""
         source = self._pipeline.source
-        if not source.path:
-            return {"DataFrame"}
-        named = {format_by_name(Location("file", path), source) or "" for path in source.path}
-        if all(named):
-            return named
+        names = [source.format_name(path) or "" for path in source.path]
+        if all(names):
+            return set(map(format_named, names))
         try:
             last = max(filed_dates(source, Lister()), default=None)
-            return {file.format for file in list_inputs(source, last)}
+            return set(map(format_of, list_inputs(source, last)))
         except ShardmillError:
             raise PipelineError(
                 "an event has an empty text or a name in another case, which CSV and JSON read "

@@ -13,7 +13,7 @@ from shardmill.kernels.jit import Ints
 from shardmill.schema.feature import Column
 from shardmill.sources.faults import Faults
 from shardmill.sources.json_values import Json
-from shardmill.sources.listing import InputFile
+from shardmill.sources.splits import InputFile
 
 type Filed = tuple[dt.date, dt.date] | None
 """The first and last date that some rows may be filed under."""
@@ -60,7 +60,7 @@ class Batch:
     extent: int = 0
     """How many lines or rows of the split have been read so far."""
     consumed: float = 0
-    """About how many of the file's bytes that took."""
+    """About how many of the file's bytes that took. `read_split` estimates it, if it is 0."""
     unpacked: int = 0
     """About how many bytes those are once decompressed."""
     ahead: int = 0
@@ -92,15 +92,15 @@ def fold(name: str) -> str:
 def bind(
     requests: Iterable[Request], header: list[str], where: str, elsewhere: Mapping[str, object]
 ) -> dict[str, int]:
-    """The place in `header` of each column to read. `elsewhere` has the columns from folders."""
-    places: dict[str, list[int]] = {}
+    """The index in `header` of each column to read. `elsewhere` has the columns from folders."""
+    exact: dict[str, list[int]] = {}
     folded: dict[str, list[int]] = {}
-    for place, name in enumerate(header):
-        places.setdefault(name, []).append(place)
-        folded.setdefault(fold(name), []).append(place)
+    for index, name in enumerate(header):
+        exact.setdefault(name, []).append(index)
+        folded.setdefault(fold(name), []).append(index)
     bound = {}
     for request in requests:
-        matches = ((root, places.get(root) or folded.get(fold(root))) for root in request.roots)
+        matches = ((root, exact.get(root) or folded.get(fold(root))) for root in request.roots)
         root, found = next((match for match in matches if match[1]), (request.path, None))
         if found and len(found) > 1:
             raise InputError(f"{where} has {len(found)} columns named '{root}': rename all but one")

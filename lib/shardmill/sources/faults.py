@@ -1,4 +1,4 @@
-"""Why rows of a batch are rejected."""
+"""Why rows of a batch are rejected, or a whole file is refused."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +13,10 @@ _SHOWN_BYTES = 200
 _FOUND = pa.schema(
     {"row": pa.int64(), "feature": pa.string(), "reason": pa.string(), "value": pa.large_binary()}
 )
+
+
+class BadFile(ValueError):
+    """What is wrong with a file, in words that follow its name, which the caller knows."""
 
 
 class Faults:

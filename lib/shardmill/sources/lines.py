@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardmill.kernels.arrays import Spans, Strings, empty, filled_part, not_utf8
 from shardmill.kernels.jit import Bytes, Flags, Ints, OutFlags, OutInts, kernel
 from shardmill.kernels.memory import byte_at
-from shardmill.sources.faults import Report
+from shardmill.sources.faults import BadFile, Report
 
 MAX_LINE_BYTES = 32 << 20
 TOO_LONG = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB; only its start is kept"
@@ -28,13 +28,9 @@ _SIGNATURES = {
 }
 
 
-class NotText(ValueError):
-    """The stream is not the text it should be. The caller knows which file it is."""
-
-
 @dataclass(frozen=True)
 class Lines:
-    """Lines without their endings. Those that cannot be read stay in their place, flagged."""
+    """Lines without their endings. Those that cannot be read stay among the others, flagged."""
 
     spans: Spans
     numbers: Ints
@@ -151,6 +147,14 @@ class LineReader:
                 return
 
 
+def as_utf8(stream: BinaryIO, encoding: str) -> BinaryIO:
+    if encoding == "utf-8":
+        return stream
+    return cast(
+        BinaryIO, pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+    )
+
+
 def next_line_start(stream: BinaryIO, offset: int, limit: int) -> int:
     """Where the first line starts at or after `offset`; `limit` if none does before that."""
     if offset == 0 or offset >= limit:
@@ -176,9 +180,9 @@ def last_line_start(stream: BinaryIO, limit: int) -> int:
 def _newline_of(head: bytes) -> int:
     for signature, problem in _SIGNATURES.items():
         if head.startswith(signature):
-            raise NotText(problem)
+            raise BadFile(problem)
     if len(head) > 8 and 0 in (head[0], head[1]) and head[:8].count(0) == 4:
-        raise NotText("looks like UTF-16: set `source.encoding` to utf-16-le or utf-16-be")
+        raise BadFile("looks like UTF-16: set `source.encoding` to utf-16-le or utf-16-be")
     return _CR if _CR in head[:-1] and _LF not in head else _LF
 
 

@@ -1,4 +1,4 @@
-"""Which files a source names for a day."""
+"""Which files a source names for a day, and which days it has files for."""
 
 import datetime as dt
 import functools
@@ -7,30 +7,32 @@ import logging
 import os
 import posixpath
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO, NamedTuple, cast
-from urllib.parse import unquote
+from typing import Any
+
+from fsspec.utils import glob_translate
 
 from shardmill.dataset.storage import Location, as_os_errors
 from shardmill.dataset.store import FOLDERS, Day
 from shardmill.errors import InputError, PipelineError
 from shardmill.records.compression import BY_EXTENSION
-from shardmill.schema.source import Source, with_date, with_environment
+from shardmill.schema.formats import FORMATS
+from shardmill.schema.source import DATE, Source, with_date, with_environment
+from shardmill.sources.reader import format_named, format_of
+from shardmill.sources.splits import InputFile
 
-_FORMATS = {
-    **{".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"},
-    **{".parquet": "parquet", ".pq": "parquet", ".tfrecord": "tfrecord", ".tfrecords": "tfrecord"},
-}
 _TABLE_FOLDERS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _LONGEST_OUTAGE_DAYS = 7
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime")
 _UNFINISHED = re.compile(
     r"\.(_copying_|te?mp|inprogress|part|partial|filepart|crdownload)(/|$)", re.IGNORECASE
 )
+_DIRECTIVE = re.compile(r"%-?([A-Za-z])")
+_TEXTS = {"Y": r"\d{4}", "j": r"\d{3}", **dict.fromkeys("ymd", r"\d\d?")}
+_HOLE = "\ue000"  # A character of private use, which no pattern gives a meaning to.
 
 type Entries = dict[Location, dict[str, Any]]
 """Files, each with what fsspec says of it."""
@@ -42,40 +44,6 @@ class NoInput(InputError):
 
 class NoMarker(NoInput):
     """The files are there, but their writer has not said that they are complete."""
-
-
-class InputFile(NamedTuple):
-    location: Location
-    relative: str
-    """The path below the source's fixed folder, which seeds the shuffle of the file's rows."""
-    size: int
-    version: str
-    format: str
-    compression: str
-    filed: Day = None
-    """The date in its path, if the path has one."""
-    is_transcoded: bool = False
-    """Whether the store decompresses it when it is read, so that `size` is not what comes."""
-
-    def open(self) -> BinaryIO:
-        if not self.is_transcoded:
-            return self.location.open()
-        # The store ignores ranges for such an object, so it is fetched whole.
-        copy = tempfile.NamedTemporaryFile()  # noqa: SIM115 - the caller closes it.
-        with as_os_errors():
-            self.location.fs.get_file(str(self.location), copy.name)
-        return cast(BinaryIO, copy)
-
-    @property
-    def partitions(self) -> dict[str, str | None]:
-        """The Hive-style `key=value` folders above the file."""
-        pairs = (
-            folder.split("=", 1) for folder in self.location.path.split("/")[:-1] if "=" in folder
-        )
-        return {
-            unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-            for key, value in pairs
-        }
 
 
 class Lister:
@@ -111,7 +79,7 @@ def list_inputs(
     for date, template in product(source.filing_dates(day), source.path):
         pattern = Location.of(with_date(with_environment(template), date))
         marker = with_date(source.marker or "", date)
-        with listing_errors(pattern):
+        with _listing_errors(pattern):
             base, matched = _match(pattern, lister)
             files = {
                 location: entry
@@ -140,35 +108,56 @@ def list_inputs(
             f"no input matches {absent}, or only empty files: check `source.path` and the date"
         )
     root = posixpath.commonpath(bases)
-    inputs = [
-        InputFile(
-            location,
-            posixpath.relpath(f"/{location.path}", root),
-            entry["size"],
-            str(next((entry[key] for key in _VERSION_KEYS if key in entry), "")),
-            *_kind(location, source, _is_transcoded(entry)),
-            filed,
-            _is_transcoded(entry),
-        )
-        for location in _each_once(found)
-        for entry, filed in [found[location]]
-    ]
-    _refuse_tables({file.location.parent for file in inputs if file.format == "parquet"}, lister)
+    inputs = [_input_file(at, *found[at], root, source) for at in _each_once(found)]
+    _refuse_tables({f.location.parent for f in inputs if format_of(f).may_be_table}, lister)
     return inputs
+
+
+def filed_dates(source: Source, lister: Lister) -> set[dt.date]:
+    """The dates that some path fits."""
+    return {date for path in source.path for date in _dates(with_environment(path), lister)}
+
+
+def _dates(template: str, lister: Lister) -> list[dt.date]:
+    directives: list[str] = []
+
+    def with_holes(match: re.Match[str]) -> str:
+        format_ = (match[1] or "%F").replace("%F", "%Y-%m-%d")
+        directives.extend(_DIRECTIVE.findall(format_))
+        return _DIRECTIVE.sub(_HOLE, format_)
+
+    holed = DATE.sub(with_holes, template)
+    if not directives:
+        return []
+    # What lies below the last dated folder tells nothing, and may be a great many files.
+    shape = Location.of(re.sub(f"/[^{_HOLE}]*$", "", holed))
+    groups = (f"({_TEXTS.get(directive, '[^/]+?')})" for directive in directives)
+    regex = glob_translate(shape.path).removesuffix(r"\Z").removesuffix(r"\z")
+    regex = re.sub(_HOLE, lambda _: next(groups), regex) + "(?:/|$)"
+    pattern = Location(shape.scheme, re.sub(rf"[*{_HOLE}]*{_HOLE}\**", "*", shape.path))
+    with _listing_errors(pattern):
+        matches = [re.match(regex, location.path) for location in lister.names(pattern)]
+    dates = []
+    for match in filter(None, matches):
+        texts = dict(zip(directives, match.groups(), strict=True))
+        with suppress(ValueError):
+            format_ = " ".join(f"%{directive}" for directive in texts)
+            dates.append(dt.datetime.strptime(" ".join(texts.values()), format_).date())
+    return dates
 
 
 def _had_logs_before(source: Source, day: dt.date, lister: Lister) -> bool:
     """Tells an outage from the time before the logs began, which no run should have to read for."""
     for back, template in product(range(1, _LONGEST_OUTAGE_DAYS + 1), source.path):
         pattern = Location.of(with_date(with_environment(template), day - dt.timedelta(back)))
-        with listing_errors(pattern):
+        with _listing_errors(pattern):
             if _match(pattern, lister)[1]:
                 return True
     return False
 
 
 @contextmanager
-def listing_errors(pattern: Location) -> Iterator[None]:
+def _listing_errors(pattern: Location) -> Iterator[None]:
     try:
         with as_os_errors():
             yield
@@ -221,10 +210,6 @@ def _each_once(locations: Iterable[Location]) -> list[Location]:
     return sorted(chosen.values(), key=lambda location: location.path)
 
 
-def _is_transcoded(entry: dict[str, Any]) -> bool:
-    return entry.get("contentEncoding") == "gzip"
-
-
 def _literal(pattern: Location) -> Location:
     return Location(pattern.scheme, re.sub(r"\[([*?\[])\]", r"\1", pattern.path))
 
@@ -268,22 +253,28 @@ def _awaited(
     return None
 
 
-def format_by_name(location: Location, source: Source) -> str | None:
-    suffixes = PurePosixPath(location.name.lower()).suffixes
-    # TensorFlow's writers put the shard's number after the extension.
-    named = (_FORMATS.get(suffix.partition("-")[0]) for suffix in reversed(suffixes))
-    by_name = next((name for name in named if name), None)
-    return source.format or ("regex" if source.pattern else by_name)
-
-
-def _kind(location: Location, source: Source, is_transcoded: bool) -> tuple[str, str]:
-    compression = BY_EXTENSION.get(PurePosixPath(location.name.lower()).suffix, "none")
-    if (format_ := format_by_name(location, source)) is None:
+def _input_file(
+    location: Location, entry: dict[str, Any], filed: Day, root: str, source: Source
+) -> InputFile:
+    if (format_ := source.format_name(location.name)) is None:
+        *others, last = FORMATS
         raise InputError(
-            f"the name of {location} does not tell its format: set `source.format` to jsonl, csv, "
-            "tsv, parquet, regex or tfrecord, or narrow `source.path` to leave the file out"
+            f"the name of {location} does not tell its format: set `source.format` to "
+            f"{', '.join(others)} or {last}, or narrow `source.path` to leave the file out"
         )
-    return format_, "none" if is_transcoded and compression == "gzip" else compression
+    compression = BY_EXTENSION.get(PurePosixPath(location.name.lower()).suffix, "none")
+    is_transcoded = entry.get("contentEncoding") == "gzip"
+    return InputFile(
+        location,
+        posixpath.relpath(f"/{location.path}", root),
+        entry["size"],
+        str(next((entry[key] for key in _VERSION_KEYS if key in entry), "")),
+        format_,
+        "none" if is_transcoded and compression == "gzip" else compression,
+        filed,
+        is_transcoded,
+        is_packed=compression != "none" or is_transcoded or format_named(format_).is_compressed,
+    )
 
 
 def _refuse_tables(folders: set[Location], lister: Lister) -> None:

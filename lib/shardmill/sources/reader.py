@@ -1,7 +1,9 @@
 """One split of any file, as batches."""
 
+import functools
 import io
 import json
+import pkgutil
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
@@ -11,28 +13,27 @@ import pyarrow as pa
 
 from shardmill.errors import InputError
 from shardmill.records.compression import DAMAGE, decompressed
+from shardmill.schema.formats import FORMATS
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Batch, Request, bind, root_names
-from shardmill.sources.delimited import read_delimited
-from shardmill.sources.header import SEARCHED_LINES, Header, find_header
+from shardmill.sources.batch import Batch, Request, root_names
+from shardmill.sources.faults import BadFile
+from shardmill.sources.formats import Format, LineFormat, Scan, TextFormat
 from shardmill.sources.json_scan import N
 from shardmill.sources.json_values import Json
-from shardmill.sources.jsonl import parse_json_lines
-from shardmill.sources.lines import (
-    LineReader,
-    Lines,
-    NotText,
-    last_line_start,
-    next_line_start,
-)
-from shardmill.sources.listing import InputFile
-from shardmill.sources.parquet import read_parquet
-from shardmill.sources.patterns import parse_text_lines
-from shardmill.sources.splits import FileSplit
-from shardmill.sources.tfrecord import read_tfrecord
+from shardmill.sources.lines import Lines, last_line_start
+from shardmill.sources.splits import FileSplit, InputFile
 
 BLOCK_BYTES = 12 << 20
-_HEAD_BYTES, _HEAD_LINES = 64 << 10, 1 << 16
+
+
+@functools.cache
+def format_named(name: str) -> Format:
+    """A format's module is imported only when some file has that format."""
+    return cast(Format, pkgutil.resolve_name(FORMATS[name][0])())
+
+
+def format_of(file: InputFile) -> Format:
+    return format_named(file.format)
 
 
 def read_split(
@@ -42,42 +43,33 @@ def read_split(
     most_rows: int,
     block_bytes: int = BLOCK_BYTES,
 ) -> Generator[Batch]:
-    file = split.file
+    file, format_ = split.file, format_of(split.file)
+    is_plain = format_.is_plain(file, source)
     with readable(file, source), file.open() as stream:
         size = _checked_size(stream, file, source)
         stream.seek(0)
-        if file.format == "parquet":
-            batches = _read_parquet(stream, split, requests, block_bytes, most_rows)
-        elif file.format == "tfrecord":
-            batches = read_tfrecord(decompressed(stream, file.compression), requests, most_rows)
-        else:
-            reader = _line_reader(stream, split, source, size, block_bytes, most_rows)
-            batches = _read_text(reader, split, source, requests)
-        for batch in batches:
-            if file.format != "parquet":
-                share = 1 if _is_plain(file, source) else stream.tell() / max(batch.ahead, 1)
-                batch.consumed = batch.unpacked * share * file.size / max(size, 1)
+        scan = Scan(split, source, requests, most_rows, block_bytes, size)
+        for batch in format_.read(decompressed(stream, file.compression), scan):
+            if not batch.consumed:
+                batch.consumed = _consumed(batch, stream, is_plain) * file.size / max(size, 1)
             yield of_file(batch, file, requests)
-        if _is_plain(file, source):  # A decompressor notices by itself that its file was cut.
+        if is_plain:  # A decompressor notices by itself that its file was cut.
             _checked_size(stream, file, source)
+
+
+def parse_lines(lines: Lines, source: Source, requests: list[Request], file: InputFile) -> Batch:
+    """For the formats whose `spark_reader` is "text"."""
+    return cast(LineFormat, format_of(file)).parse(lines, source, requests, file)
 
 
 def cutting_test(source: Source, requests: list[Request]) -> Callable[[InputFile], bool]:
     """Tells whether a file can be read in several splits."""
 
     def can_be_cut(file: InputFile) -> bool:
-        if file.compression != "none" or file.is_transcoded or file.format == "tfrecord":
-            return False
-        if file.format == "parquet":
-            return True
-        if not source.multiline or file.format not in ("csv", "tsv"):
-            return source.encoding == "utf-8"
-        quoting = file.format == "csv" if source.quoting is None else source.quoting
-        if not quoting and requests:  # Only the header tells whether TSV is quoted.
-            with readable(file, source):
-                header = _header(file, source, requests)
-            quoting = bool(header and header.quoting)
-        return source.encoding == "utf-8" and not quoting
+        format_ = format_of(file)
+        is_seekable = format_.is_plain(file, source) and not file.is_transcoded
+        with readable(file, source):
+            return is_seekable and format_.can_be_cut(file, source, requests)
 
     return can_be_cut
 
@@ -87,7 +79,7 @@ def readable(file: InputFile, source: Source) -> Iterator[None]:
     """A file that cannot be read to its end raises an InputError that names it."""
     try:
         yield
-    except NotText as problem:
+    except BadFile as problem:
         raise InputError(f"{file.location} {problem}") from None
     except UnicodeError as error:
         raise InputError(f"{file.location} is not {source.encoding}: {error}") from None
@@ -135,35 +127,10 @@ def _filled(own: pa.Array, folder: pa.Scalar) -> pa.Array:
         return own.cast(folder.type).fill_null(folder)
 
 
-def parse_lines(lines: Lines, source: Source, requests: list[Request], file: InputFile) -> Batch:
-    if source.pattern:
-        return parse_text_lines(lines, requests, source.pattern, file.partitions)
-    return parse_json_lines(lines, requests)
-
-
-def open_text(stream: BinaryIO, file: InputFile, source: Source) -> BinaryIO:
-    """The file's content as UTF-8."""
-    plain = decompressed(stream, file.compression)
-    if source.encoding == "utf-8":
-        return plain
-    return cast(
-        BinaryIO, pa.transcoding_input_stream(pa.PythonFile(plain, "r"), source.encoding, "utf-8")
-    )
-
-
-def read_head(file: InputFile, source: Source) -> Lines | None:
-    """Enough of a text file's first lines to find its header."""
-    with file.open() as stream:
-        reader, head = LineReader(open_text(stream, file, source), _HEAD_BYTES, _HEAD_LINES), None
-        for head in reader:
-            if head.is_last or len(head.numbers) >= SEARCHED_LINES or reader.consumed > BLOCK_BYTES:
-                break
-            reader.put_back(len(head.numbers))
-        return head
-
-
-def _is_plain(file: InputFile, source: Source) -> bool:
-    return file.compression == "none" and (file.format == "tfrecord" or source.encoding == "utf-8")
+def _consumed(batch: Batch, stream: BinaryIO, is_plain: bool) -> float:
+    if not batch.ahead:  # The format counts no bytes.
+        return stream.tell()
+    return batch.unpacked * (1 if is_plain else stream.tell() / batch.ahead)
 
 
 def _checked_size(stream: BinaryIO, file: InputFile, source: Source) -> int:
@@ -172,55 +139,11 @@ def _checked_size(stream: BinaryIO, file: InputFile, source: Source) -> int:
     if size == file.size or file.is_transcoded:
         return size
     # With `source.day`, a log that later events are still being added to is no mistake.
-    is_text = file.format not in ("parquet", "tfrecord") and _is_plain(file, source)
-    if size > file.size and source.day and is_text:
+    format_ = format_of(file)
+    is_log = isinstance(format_, TextFormat) and format_.is_plain(file, source)
+    if size > file.size and source.day and is_log:
         return last_line_start(stream, file.size)
     raise InputError(
         f"{file.location} was listed with {file.size:,} bytes and now has {size:,}, so nothing was "
         "published: run the job again once the file is complete, or set `source.marker`"
     )
-
-
-def _read_parquet(
-    stream: BinaryIO, split: FileSplit, requests: list[Request], block_bytes: int, most_rows: int
-) -> Iterator[Batch]:
-    if split.file.compression != "none":  # Parquet is read from its end.
-        stream = io.BytesIO(decompressed(stream, split.file.compression).read())
-    return read_parquet(stream, split, requests, block_bytes, most_rows)
-
-
-def _line_reader(
-    stream: BinaryIO, split: FileSplit, source: Source, size: int, block_bytes: int, most_rows: int
-) -> LineReader:
-    if not _is_plain(split.file, source):
-        return LineReader(open_text(stream, split.file, source), block_bytes, most_rows)
-    limit = size if split.is_whole else min(split.end, size)
-    start = next_line_start(stream, split.start, limit)
-    end = next_line_start(stream, limit, size) if start < limit else start
-    stream.seek(start)
-    return LineReader(stream, block_bytes, most_rows, end - start)
-
-
-def _read_text(
-    reader: LineReader, split: FileSplit, source: Source, requests: list[Request]
-) -> Iterator[Batch]:
-    file = split.file
-    if file.format in ("jsonl", "regex"):
-        batches: Iterator[Batch] = (parse_lines(lines, source, requests, file) for lines in reader)
-    elif header := _header(file, source, requests):
-        bound = bind(requests, header.names, str(file.location), file.partitions)
-        skipped, multiline = 0 if split.start else header.lines, source.multiline and split.is_whole
-        is_typed = any(r.column and r.column.dtype.kind != "O" for r in requests)
-        batches = read_delimited(reader, header, bound, skipped, multiline, is_typed)
-    else:
-        return
-    for batch in batches:
-        batch.extent, batch.unpacked, batch.ahead = reader.count, reader.consumed, reader.fetched
-        yield batch
-
-
-def _header(file: InputFile, source: Source, requests: list[Request]) -> Header | None:
-    head = read_head(file, source)
-    if head is None or (head.blank.all() and head.is_last):
-        return None
-    return find_header(head, source, file.format, root_names(requests), str(file.location))

@@ -1,15 +1,54 @@
-"""How files are cut and packed into tasks. The plan ignores the number of cores."""
+"""Input files, and how they are cut and packed into tasks. The plan ignores the cores at hand."""
 
 import math
+import tempfile
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple, cast
+from urllib.parse import unquote
 
-from shardmill.sources.listing import InputFile
+from shardmill.dataset.storage import Location, as_os_errors
+from shardmill.dataset.store import Day
 
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 16 << 20, 128 << 20
 _TASKS_WANTED = 16
 _OPENING_COST = 256 << 10
 _EXPANSION = 4
+
+
+class InputFile(NamedTuple):
+    location: Location
+    relative: str
+    """The path below the source's fixed folder, which seeds the shuffle of the file's rows."""
+    size: int
+    version: str
+    format: str
+    compression: str
+    filed: Day = None
+    """The date in its path, if the path has one."""
+    is_transcoded: bool = False
+    """Whether the store decompresses it when it is read, so that `size` is not what comes."""
+    is_packed: bool = False
+    """Whether it is compressed, as a whole or by its format."""
+
+    def open(self) -> BinaryIO:
+        if not self.is_transcoded:
+            return self.location.open()
+        # The store ignores ranges for such an object, so it is fetched whole.
+        copy = tempfile.NamedTemporaryFile()  # noqa: SIM115 - the caller closes it.
+        with as_os_errors():
+            self.location.fs.get_file(str(self.location), copy.name)
+        return cast(BinaryIO, copy)
+
+    @property
+    def partitions(self) -> dict[str, str | None]:
+        """The Hive-style `key=value` folders above the file."""
+        pairs = (
+            folder.split("=", 1) for folder in self.location.path.split("/")[:-1] if "=" in folder
+        )
+        return {
+            unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            for key, value in pairs
+        }
 
 
 class FileSplit(NamedTuple):
@@ -27,7 +66,7 @@ class FileSplit(NamedTuple):
 
 def work_of(file: InputFile) -> int:
     """Roughly how many bytes of text the file amounts to."""
-    return file.size * _expansion(file) + _OPENING_COST
+    return file.size * (_EXPANSION if file.is_packed else 1) + _OPENING_COST
 
 
 def plan_tasks(
@@ -56,8 +95,3 @@ def cut_from(tasks: list[list[FileSplit]]) -> dict[int, int]:
     splits = [split for task in tasks for split in task]
     firsts = {split.file.location: split.number for split in splits if not split.start}
     return {split.number: firsts[split.file.location] for split in splits if split.start}
-
-
-def _expansion(file: InputFile) -> int:
-    is_packed = file.compression != "none" or file.is_transcoded or file.format == "parquet"
-    return _EXPANSION if is_packed else 1

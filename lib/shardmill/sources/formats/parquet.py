@@ -1,7 +1,8 @@
 """Parquet files, in batches that stay small once they are decoded."""
 
+import io
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,9 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardmill.kernels.arrays import numbers_of
+from shardmill.schema.source import Source
 from shardmill.sources.batch import Batch, Request, bind
-from shardmill.sources.parquet_times import time_readers
-from shardmill.sources.splits import FileSplit
+from shardmill.sources.formats import Columns, Format, Scan
+from shardmill.sources.formats.parquet_times import time_readers
+from shardmill.sources.splits import InputFile
 from shardmill.sources.tabular import typed_batch
 
 _MOST_BATCH_ROWS = 1 << 15
@@ -26,33 +29,46 @@ _OPTIONS = {
 }
 
 
-def read_parquet(
-    stream: BinaryIO, split: FileSplit, requests: list[Request], block_bytes: int, most_rows: int
-) -> Iterator[Batch]:
-    file = pq.ParquetFile(stream, **_OPTIONS)
-    names, metadata = file.schema_arrow.names, file.metadata
-    places = bind(requests, names, str(split.file.location), split.file.partitions)
-    wanted = list(dict.fromkeys(names[place] for place in places.values()))
-    groups = {
-        index: group
-        for index, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups)))
-        if split.is_whole or split.start <= _first_byte(group) < split.end
-    }
-    rows, repetitive = _batching(list(groups.values()), wanted, block_bytes)
-    rows, readers = min(rows, most_rows), time_readers(file)
-    if repetitive:
-        file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=repetitive, **_OPTIONS)
-    count = unpacked = 0
-    for read in file.iter_batches(rows, list(groups), wanted, use_threads=False) if groups else ():
-        for part in _decoded(read):
+class Parquet(Format):
+    """A split has the row groups that start in it."""
+
+    spark_reader = "parquet"
+    is_compressed = may_be_table = True
+
+    def read(self, stream: BinaryIO, scan: Scan) -> Iterator[Batch]:
+        split = scan.split
+        if split.file.compression != "none":  # Parquet is read from its end.
+            stream = io.BytesIO(stream.read())
+        file = pq.ParquetFile(stream, **_OPTIONS)
+        names, metadata = file.schema_arrow.names, file.metadata
+        bound = bind(scan.requests, names, str(split.file.location), split.file.partitions)
+        wanted = list(dict.fromkeys(names[at] for at in bound.values()))
+        groups = {
+            index: group
+            for index, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups)))
+            if split.is_whole or split.start <= _first_byte(group) < split.end
+        }
+        rows, repetitive = _batching(list(groups.values()), wanted, scan.block_bytes)
+        rows, readers = min(rows, scan.most_rows), time_readers(file)
+        if repetitive:
+            file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=repetitive, **_OPTIONS)
+        count = unpacked = 0
+        reads = file.iter_batches(rows, list(groups), wanted, use_threads=False) if groups else ()
+        for part in chain.from_iterable(map(_decoded, reads)):
             values = {n: readers[n](part[n]) if n in readers else part[n] for n in wanted}
-            batch = typed_batch(
-                {n: values[names[at]] for n, at in places.items()}, count, len(part)
-            )
+            columns = {name: values[names[at]] for name, at in bound.items()}
+            batch = typed_batch(columns, count, len(part))
             count, unpacked = batch.extent, unpacked + part.get_total_buffer_size()
             batch.unpacked = unpacked
             batch.consumed = split.file.size * count / metadata.num_rows
             yield batch
+
+    def columns(self, file: InputFile, source: Source) -> Columns:
+        with file.open() as stream:
+            return pq.read_schema(stream).names, {}
+
+    def can_be_cut(self, file: InputFile, source: Source, requests: list[Request]) -> bool:
+        return True
 
 
 def _first_byte(group: Any) -> int:
@@ -81,7 +97,7 @@ def _is_repetitive(chunk: Any) -> bool:
 
 
 def _decoded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """The rows with their texts in place of dictionaries, in as many parts as that needs."""
+    """The rows with their texts in index of dictionaries, in as many parts as that needs."""
     coded = {
         name: column
         for name, column in zip(batch.schema.names, batch.columns, strict=True)
@@ -97,6 +113,6 @@ def _decoded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     for start, end in pairwise([0, *cuts, len(batch)]):
         part = batch[start:end]
         for name in coded:
-            place = part.schema.get_field_index(name)
-            part = part.set_column(place, name, part[name].dictionary_decode())
+            index = part.schema.get_field_index(name)
+            part = part.set_column(index, name, part[name].dictionary_decode())
         yield part

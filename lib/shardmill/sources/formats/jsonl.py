@@ -2,17 +2,29 @@
 
 import numpy as np
 
+from shardmill.schema.source import Source
 from shardmill.sources import json_scan as scan
 from shardmill.sources.batch import Batch, Request, root_names
 from shardmill.sources.faults import Faults, Report
+from shardmill.sources.formats import LineFormat
 from shardmill.sources.json_values import TOO_DEEP, Json, pick_members
 from shardmill.sources.lines import Lines
+from shardmill.sources.splits import InputFile
 
 _PROBLEMS = {
     scan.MALFORMED: "the line is not valid JSON; each object must be whole on one line",
     scan.TOO_DEEP: f"the line {TOO_DEEP}",
     scan.NOT_AN_OBJECT: "the line is not a JSON object; if the file is one array, use jq -c '.[]'",
 }
+
+
+class JsonLines(LineFormat):
+    raw_rows = "json"
+
+    def parse(
+        self, lines: Lines, source: Source, requests: list[Request], file: InputFile
+    ) -> Batch:
+        return parse_json_lines(lines, requests)
 
 
 def parse_json_lines(lines: Lines, requests: list[Request]) -> Batch:

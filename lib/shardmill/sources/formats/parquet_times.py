@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.kernels.arrays import is_present, number_array, numbers_of, with_children
-from shardmill.sources.lines import NotText
+from shardmill.sources.faults import BadFile
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
@@ -84,9 +84,9 @@ def _rebased(values: pa.Array, limit: int, rebase: Callable[[int], int]) -> pa.A
     numbers = numbers_of(values.view(pa.type_for_alias(f"int{values.type.bit_width}")))
     if not (is_old := is_present(values) & (numbers < limit)).any():
         return values
-    distinct, places = np.unique(numbers[is_old], return_inverse=True)
+    distinct, indices = np.unique(numbers[is_old], return_inverse=True)
     numbers = numbers.copy()
-    numbers[is_old] = np.array(list(map(rebase, distinct.tolist())))[places]
+    numbers[is_old] = np.array(list(map(rebase, distinct.tolist())))[indices]
     return number_array(numbers, is_present(values)).view(values.type)
 
 
@@ -107,7 +107,7 @@ def _gregorian_time(zone: str, micros: int) -> int:
         try:
             rules = ZoneInfo(zone)
         except KeyError, ValueError:
-            raise NotText(
+            raise BadFile(
                 f"has times before 1900 in Spark's legacy calendar and the zone '{zone}', which "
                 "only Java knows: set `source.reader: spark`"
             ) from None

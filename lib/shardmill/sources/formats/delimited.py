@@ -9,14 +9,50 @@ import pyarrow.compute as pc
 from shardmill.kernels.arrays import Spans, Strings, any_in, empty
 from shardmill.kernels.jit import Bytes, Flags, Ints, OutFlags, OutGrid, helper, kernel
 from shardmill.kernels.memory import byte_at
-from shardmill.sources.batch import Batch
+from shardmill.schema.source import Source
+from shardmill.sources.batch import Batch, Request, bind, root_names
 from shardmill.sources.faults import Faults, Report
-from shardmill.sources.header import Header, is_later_header
+from shardmill.sources.formats import Columns, Scan, TextFormat
+from shardmill.sources.formats.header import Header, find_header, guess_header, is_later_header
 from shardmill.sources.lines import MAX_LINE_BYTES, LineReader, Lines
+from shardmill.sources.splits import InputFile
 
 _QUOTE, _SPACE, _UNDERSCORE = b'" _'
 _HASHES, _LONGEST_NAME = 1 << 16, 256
 _WHOLE, _BLANK, _TOO_FEW, _TOO_MANY, _STRAY_QUOTE, _UNFINISHED = range(6)
+
+
+class Csv(TextFormat):
+    empty_is_missing = True
+    separators = ",;\t|"
+    """Those to try, the usual one first."""
+
+    def read_lines(self, reader: LineReader, scan: Scan) -> Iterator[Batch]:
+        split, file, requests = scan.split, scan.split.file, scan.requests
+        if header := find_header(file, scan.source, self.separators, root_names(requests)):
+            bound = bind(requests, header.names, str(file.location), file.partitions)
+            skipped = 0 if split.start else header.lines
+            multiline = scan.source.multiline and split.is_whole
+            is_typed = any(r.column and r.column.dtype.kind != "O" for r in requests)
+            yield from read_delimited(reader, header, bound, skipped, multiline, is_typed)
+
+    def columns(self, file: InputFile, source: Source) -> Columns:
+        return guess_header(file, source, self.separators)
+
+    def can_be_cut(self, file: InputFile, source: Source, requests: list[Request]) -> bool:
+        """A line may start inside a quoted field."""
+        return not source.multiline or source.quoting is False
+
+
+class Tsv(Csv):
+    separators = "\t,;|"
+
+    def can_be_cut(self, file: InputFile, source: Source, requests: list[Request]) -> bool:
+        if not source.multiline or source.quoting is not None:
+            return super().can_be_cut(file, source, requests)
+        # Only the header tells whether TSV is quoted.
+        header = requests and find_header(file, source, self.separators, root_names(requests))
+        return not (header and header.quoting)
 
 
 def read_delimited(
@@ -28,16 +64,16 @@ def read_delimited(
     is_typed: bool,
 ) -> Iterator[Batch]:
     """The `bound` columns of the records that follow the first `skipped` lines."""
-    places = sorted(set(bound.values()))
+    indices = sorted(set(bound.values()))
     targets = np.full(len(header.names), -1)
-    targets[places] = range(len(places))
-    named = max((place for place, name in enumerate(header.names) if name), default=0) + 1
+    targets[indices] = range(len(indices))
+    named = max((index for index, name in enumerate(header.names) if name), default=0) + 1
     separator, names = ord(header.separator), _name_marks(header)
     for block in reader:
         lines = block.take(slice(max(skipped - block.numbers[0] + 1, 0), None))
-        shape = (len(places), min(lines.spans.size, reader.most_lines))
+        shape = (len(indices), min(lines.spans.size, reader.most_lines))
         starts, ends = (empty(shape[0] * shape[1]).reshape(shape) for _ in range(2))
-        records, escaped = empty(3 * shape[1]).reshape(3, -1), np.zeros(len(places), bool)
+        records, escaped = empty(3 * shape[1]).reshape(3, -1), np.zeros(len(indices), bool)
         count, used = _split(
             *lines.spans,
             separator,
@@ -57,7 +93,7 @@ def read_delimited(
         whole = _whole_records(lines, np.append(records[0, :count], used))
         verdicts = records[1, :count]
         for row in np.flatnonzero(records[2, :count]).tolist():
-            if is_later_header(header, places, whole.spans.bytes_at(row), is_typed):
+            if is_later_header(header, indices, whole.spans.bytes_at(row), is_typed):
                 verdicts[row] = _BLANK
         rows = np.flatnonzero(verdicts != _BLANK)
         selection = slice(count) if len(rows) == count else rows
@@ -72,10 +108,10 @@ def read_delimited(
         lost = np.flatnonzero(report.faults.rejected)
         starts[:, lost] = ends[:, lost] = 0
         texts = {
-            place: _texts(Spans(lines.spans.data, starts[target], ends[target]), escaped[target])
-            for target, place in enumerate(places if len(rows) else ())
+            index: _texts(Spans(lines.spans.data, starts[target], ends[target]), escaped[target])
+            for target, index in enumerate(indices if len(rows) else ())
         }
-        columns = {name: texts[place] for name, place in bound.items() if texts}
+        columns = {name: texts[index] for name, index in bound.items() if texts}
         yield Batch(whole.numbers, columns, whole.raw, report.faults)
 
 
@@ -112,8 +148,8 @@ def _texts(fields: Spans, escaped: bool) -> pa.Array:
 def _name_hash(data: Bytes, at: int, end: int) -> int:
     """The same for any letter case and spacing."""
     state = 0
-    for place in range(at, min(end, at + _LONGEST_NAME)):
-        byte = byte_at(data, place)
+    for offset in range(at, min(end, at + _LONGEST_NAME)):
+        byte = byte_at(data, offset)
         if byte > _SPACE and byte != _UNDERSCORE:
             state = state * 263 + (byte | _SPACE)
     return 256 + ((state ^ state >> 16) & (_HASHES - 1))

@@ -15,18 +15,22 @@ from shardmill.schema.feature import Column, Feature
 from shardmill.schema.slots import lengths_key
 from shardmill.sources.batch import Batch, Request, numbered
 from shardmill.sources.faults import Faults, Report
+from shardmill.sources.formats import Format, Scan
 
 
-def read_tfrecord(stream: BinaryIO, requests: list[Request], most_rows: int) -> Iterator[Batch]:
-    count = consumed = 0
-    for block in read_records(stream):
-        for records in block.slices(most_rows):
-            numbers, count = numbered(count, records.size), count + records.size
-            for batch in _parse(records, requests, numbers):
-                batch.extent, batch.unpacked = count, consumed + int(records.ends[-1])
-                batch.ahead = consumed + int(block.ends[-1])
-                yield batch
-        consumed += int(block.ends[-1])
+class TfRecord(Format):
+    raw_rows = "example"
+
+    def read(self, stream: BinaryIO, scan: Scan) -> Iterator[Batch]:
+        count = consumed = 0
+        for block in read_records(stream):
+            for records in block.slices(scan.most_rows):
+                numbers, count = numbered(count, records.size), count + records.size
+                for batch in _parse(records, scan.requests, numbers):
+                    batch.extent, batch.unpacked = count, consumed + int(records.ends[-1])
+                    batch.ahead = consumed + int(block.ends[-1])
+                    yield batch
+            consumed += int(block.ends[-1])
 
 
 def _parse(records: Spans, requests: list[Request], numbers: Ints) -> Iterator[Batch]:
