@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pytest
 
-from shardmill.sources import input_batch
+from shardmill.sources import reader
 
 FEATURES = {"id": "int64", "name": {"type": "string", "default": "", "optional": True}}
 
@@ -27,7 +27,7 @@ def test_rows_and_rejects_do_not_depend_on_the_joining(mill, monkeypatch, extens
     mill.log("csv/4a.csv", "id,name\n")
     outcomes = []
     for limit in (1 << 20, 0):
-        monkeypatch.setattr(input_batch, "_SMALL_FILE_BYTES", limit)
+        monkeypatch.setattr(reader, "_SMALL_FILE_BYTES", limit)
         accounts = mill.build(FEATURES, max_rejected=1, where="id <> 20").rows
         outcomes.append((accounts, mill.rows(), mill.rejects()))
     assert outcomes[0] == outcomes[1]

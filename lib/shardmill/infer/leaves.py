@@ -22,22 +22,13 @@ _NO_VALUE = [*_NEVER_TEXT, "", "-", "?", "NA", "N/A", "n/a", "#N/A", "null", "No
 _NUMBER = r"^ *-?((0|[1-9]\d*)([eE][+-]\d+)?|(0|[1-9]\d*)?P\d+([eE][+-]?\d+)?|[iI]nf(inity)?) *$"
 _GROUPED = r"^-?\d{1,3}([,' \x{a0}]\d{3})+([.,]\d+)?$|^[1-9]\d{0,2}(\.\d{3}){2,}$"
 _TIME_NAME = re.compile(r"(^|[_. ])(ts|time|timestamp|date|datetime|at)([_. ]m?s)?$", re.IGNORECASE)
+_NUMERIC_DATES = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
+_WORDED_DATES = ("%d-%b-%Y", "%b %d, %Y")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _TIME_FORMATS = [
     "%d/%b/%Y:%H:%M:%S %z",
     "%a, %d %b %Y %H:%M:%S %z",
-    *(
-        date + time
-        for date in (
-            "%d/%m/%Y",
-            "%m/%d/%Y",
-            "%d.%m.%Y",
-            "%d-%m-%Y",
-            "%m-%d-%Y",
-            "%d-%b-%Y",
-            "%b %d, %Y",
-        )
-        for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-    ),
+    *(date + clock for date in _NUMERIC_DATES + _WORDED_DATES for clock in _CLOCKS),
 ]
 _YEAR_1990_S, _YEAR_2100_S = 631_152_000, 4_102_444_800
 
@@ -105,9 +96,7 @@ def _number(name: str, texts: pa.Array, point: str) -> Guess | None:
         return None
     kinds, _, reals = numbers.parse_numbers(texts, point)
     is_integer = np.array(pc.match_substring_regex(texts, r"^[ \d-]+$"))
-    if (is_integer & (kinds == numbers.HUGE)).any() or (
-        np.isinf(reals) & (kinds == numbers.HUGE)
-    ).any():
+    if ((is_integer | np.isinf(reals)) & (kinds == numbers.HUGE)).any():
         return None
     for format_, scale in (("epoch_s", 1), ("epoch_ms", 1000)):
         in_range = _YEAR_1990_S * scale <= reals.min() <= reals.max() <= _YEAR_2100_S * scale

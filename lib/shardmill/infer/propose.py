@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from shardmill.dataset.storage import Location
 from shardmill.errors import InputError
+from shardmill.infer.columns import Guesses, Node, guess_arrow, guess_json
 from shardmill.infer.examples import add_example_features, add_metadata_features
-from shardmill.infer.nesting import Guesses, Spot, guess_arrow, guess_json
 from shardmill.infer.proposal import Proposal
 from shardmill.kernels.arrays import Strings, single_chunk
 from shardmill.schema.feature import Column, batch_rows
@@ -63,10 +63,8 @@ def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> No
 
     count = sum(map(len, batches))
     kept = [np.flatnonzero(batch.faults.kept) for batch in batches]
-    faults = (batch.faults.table() for batch in batches)
-    proposal.unreadable_because = next(
-        (str(table["reason"][0]) for table in faults if len(table)), ""
-    )
+    reasons = (reason for batch in batches for reason in batch.faults.table()["reason"])
+    proposal.unreadable_because = str(next(reasons, ""))
     if 2 * sum(map(len, kept)) <= count:
         reason = proposal.unreadable_because or "it has none"
         raise InputError(f"cannot read the rows of {source.describe(None)}: {reason}")
@@ -79,7 +77,7 @@ def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> No
             objects = Json.parse(raw, Report.unheeded(len(raw)), "")
             members = pick_members(objects, [n for n in objects.member_names(most=None) if n])[0]
             for name, values in members.items():
-                _add(proposal, guess_json(values, Spot(name), source), {})
+                _add(proposal, guess_json(values, Node(name), source), {})
     for name in (name for name in names if name not in proposal.features):
         parts = [
             pa.table(
@@ -87,11 +85,10 @@ def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> No
             )
             for batch, rows in zip(batches, kept, strict=True)
         ]
-        optional = (
-            {} if all(batch.has(name) for batch in batches if len(batch)) else {"optional": True}
-        )
+        is_in_all = all(batch.has(name) for batch in batches if len(batch))
+        optional = {} if is_in_all else {"optional": True}
         typed = any(name in batch.typed for batch in batches)
-        _add(proposal, guess_arrow(_joined(parts, name), Spot(name), source, typed), optional)
+        _add(proposal, guess_arrow(_joined(parts, name), Node(name), source, typed), optional)
 
 
 def _columns_of(file: InputFile, source: Source) -> Columns:
@@ -120,11 +117,11 @@ def _joined(parts: list[pa.Table], name: str) -> pa.Array:
 
 
 def _add(proposal: Proposal, guesses: Guesses, more_keys: dict[str, Any]) -> None:
-    for spot, guess in guesses:
-        name = spot.path.replace(".", "_") + (f"_{spot.entries}" if spot.entries else "")
+    for node, guess in guesses:
+        name = node.path.replace(".", "_") + (f"_{node.entries}" if node.entries else "")
         while name in proposal.features:
             name += "_"
-        guess.keys |= ({} if name == spot.path else {"from": spot.path}) | more_keys
+        guess.keys |= ({} if name == node.path else {"from": node.path}) | more_keys
         proposal.features[name] = guess
 
 

@@ -1,22 +1,27 @@
 """What every reader yields, and what it is asked for."""
 
 import datetime as dt
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import InputError, suggest
+from shardmill.kernels.arrays import offsets_of
 from shardmill.kernels.jit import Ints
 from shardmill.schema.feature import Column
 from shardmill.sources.faults import Faults
-from shardmill.sources.json_values import Json
+from shardmill.sources.json_values import ABSENT, Json
 from shardmill.sources.splits import InputFile
 
 type Filed = tuple[dt.date, dt.date] | None
 """The first and last date that some rows may be filed under."""
+
+LINE_BITS = 40
+"""How many of the low bits of a row's position are its number in its split."""
 
 
 class Request(NamedTuple):
@@ -80,6 +85,77 @@ class Batch:
         return bool(values.is_given.any()) if isinstance(values, Json) else values is not None
 
 
+class InputBatch(NamedTuple):
+    """A batch, with where it came from."""
+
+    batch: Batch
+    origin: str
+    split: int
+    keys: Ints | None = None
+    """From each row's file and position in it; None where Spark keeps no order to rely on."""
+    is_cut: bool = False
+    """Whether the file goes on in another split."""
+    parts: Sequence[InputBatch] = ()
+    """The batches of small files that this one joins; `origin` and `split` are the first's."""
+    offset: int = 0
+    """Makes the rows' numbers rise through the file, where Spark hands it over in blocks."""
+
+    @classmethod
+    def joined(cls, parts: list[InputBatch]) -> InputBatch:
+        """Batches of one `form`, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        batches = [part.batch for part in parts]
+        firsts = offsets_of(np.array([len(batch) for batch in batches]))
+
+        def raw(rows: Ints) -> pa.Array:
+            owned = np.split(rows, np.searchsorted(rows, firsts[1:-1]))
+            wanted = zip(batches, owned, firsts, strict=False)
+            return pa.concat_arrays([b.raw(own - first) for b, own, first in wanted if len(own)])
+
+        whole = Batch(
+            np.concatenate([batch.numbers for batch in batches]),
+            _joined_columns(batches),
+            raw,
+            Faults.joined([batch.faults for batch in batches]),
+            filed=batches[0].filed,
+            typed=batches[0].typed,
+            other_names=lambda: chain(batches[0].other_names(), batches[-1].other_names()),
+        )
+        keys = np.concatenate([part.keys for part in parts if part.keys is not None])
+        return parts[0]._replace(batch=whole, keys=keys, parts=parts)
+
+    @property
+    def form(self) -> object:
+        """Equal for batches that can be joined."""
+        columns = self.batch.columns
+        types = {n: "JSON" if isinstance(c, Json) else str(c.type) for n, c in columns.items()}
+        # Two dictionaries together may outgrow the type of their indices.
+        has_dictionary = any("dictionary<" in kind for kind in types.values())
+        return object() if has_dictionary else (types, self.batch.filed)
+
+    @property
+    def positions(self) -> Ints:
+        """Numbers that rise through the whole input."""
+        splits = self._for_rows([part.split for part in self._parts])
+        return self.batch.numbers + self.offset + (splits << LINE_BITS)
+
+    @property
+    def is_from_file(self) -> bool:
+        return self._parts[0].batch.file is not None
+
+    def origins_of(self, rows: Ints) -> pa.Array:
+        origins = pa.array([part.origin for part in self._parts])
+        return origins.take(self._for_rows(range(len(origins)))[rows])
+
+    @property
+    def _parts(self) -> Sequence[InputBatch]:
+        return self.parts or [self]
+
+    def _for_rows(self, of_parts: Sequence[int]) -> Ints:
+        return np.repeat(of_parts, [len(part.batch) for part in self._parts])
+
+
 def root_names(requests: Iterable[Request]) -> list[str]:
     return list(dict.fromkeys(root for request in requests for root in request.roots))
 
@@ -113,3 +189,27 @@ def bind(
 
 def numbered(first: int, count: int) -> Ints:
     return np.arange(first + 1, first + count + 1)
+
+
+def _joined_columns(batches: Sequence[Batch]) -> dict[str, pa.Array | Json]:
+    parts = {name: [batch.columns[name] for batch in batches] for name in batches[0].columns}
+    jsons = {name: values for name, values in parts.items() if isinstance(values[0], Json)}
+    arrays = {name: pa.concat_arrays(parts[name]) for name in parts if name not in jsons}
+    return arrays | (_joined_json(jsons) if jsons else {})
+
+
+def _joined_json(columns: dict[str, list[Json]]) -> dict[str, Json]:
+    """All the JSON columns of one batch lie in one text."""
+    texts = next(iter(columns.values()))
+    data = np.concatenate([text.data for text in texts])
+    firsts = offsets_of(np.array([len(text.data) for text in texts]))[:-1]
+    shifts = firsts.repeat([len(text.starts) for text in texts])
+
+    def shifted(bounds: Sequence[Ints]) -> Ints:
+        together = np.concatenate(bounds)
+        return np.where(together == ABSENT, ABSENT, together + shifts)
+
+    return {
+        name: Json(data, shifted([p.starts for p in parts]), shifted([p.ends for p in parts]))
+        for name, parts in columns.items()
+    }

@@ -1,21 +1,24 @@
-"""One split of any file, as batches."""
+"""Splits of files of any format, as batches."""
 
 import functools
 import io
 import json
 import pkgutil
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, groupby
 from typing import BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.dataset.store import Day, day_name
 from shardmill.errors import InputError
+from shardmill.kernels.hashing import hash_text, scrambled
 from shardmill.records.compression import DAMAGE, decompressed
 from shardmill.schema.formats import FORMATS
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Batch, Request, root_names
+from shardmill.sources.batch import Batch, InputBatch, Request, numbered, root_names
 from shardmill.sources.faults import BadFile
 from shardmill.sources.formats import Format, LineFormat, Scan, TextFormat
 from shardmill.sources.json_scan import N
@@ -24,6 +27,8 @@ from shardmill.sources.lines import Lines, last_line_start
 from shardmill.sources.splits import FileSplit, InputFile
 
 BLOCK_BYTES = 12 << 20
+_SMALL_FILE_BYTES, _JOINED_BYTES = 2 << 20, 6 << 20
+_BATCH_COST = 16 << 10
 
 
 @functools.cache
@@ -34,6 +39,31 @@ def format_named(name: str) -> Format:
 
 def format_of(file: InputFile) -> Format:
     return format_named(file.format)
+
+
+def read_splits(
+    splits: Iterable[FileSplit], source: Source, requests: list[Request], most_rows: int, day: Day
+) -> Iterator[InputBatch]:
+    """The batches of one task. Those of small files are joined, as conforming each has a price."""
+
+    def read(split: FileSplit) -> Iterator[InputBatch]:
+        file, count = split.file, 0
+        seed = hash_text(f"{day_name(day)}\0{file.relative}\0{split.start}", 0)
+        for batch in read_split(split, source, requests, most_rows):
+            keys = scrambled(numbered(count, len(batch)), seed)
+            yield InputBatch(batch, str(file.location), split.number, keys, split.end < file.size)
+            count += len(batch)
+
+    def share_of(part: InputBatch) -> float:
+        return max((part.batch.unpacked + _BATCH_COST) / _JOINED_BYTES, len(part.batch) / most_rows)
+
+    for are_small, run in groupby(splits, _is_small_file):
+        batches = chain.from_iterable(map(read, run))
+        if are_small:
+            for _, alike in groupby(batches, lambda part: part.form):
+                yield from map(InputBatch.joined, bundled(alike, share_of))
+        else:
+            yield from batches
 
 
 def read_split(
@@ -107,6 +137,22 @@ def of_file(batch: Batch, file: InputFile, requests: list[Request]) -> Batch:
             elif own.null_count and not pa.types.is_nested(own.type):
                 batch.columns[name] = _filled(own, folder)
     return batch
+
+
+def bundled[T](items: Iterable[T], share_of: Callable[[T], float]) -> Iterator[list[T]]:
+    """Neighbours in lists, each of which ends as soon as its shares add up to one."""
+    waiting, size = [], 0.0
+    for item in items:
+        waiting.append(item)
+        if (size := size + share_of(item)) >= 1:
+            yield waiting
+            waiting, size = [], 0
+    if waiting:
+        yield waiting
+
+
+def _is_small_file(split: FileSplit) -> bool:
+    return split.is_whole and split.file.size <= _SMALL_FILE_BYTES
 
 
 def _fill_json(batch: Batch, name: str, value: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Input files, and how they are cut and packed into tasks. The plan ignores the cores at hand."""
+"""Input files, and how they are cut into splits and packed into tasks."""
 
 import math
 import tempfile
@@ -72,7 +72,7 @@ def work_of(file: InputFile) -> int:
 def plan_tasks(
     files: list[InputFile], can_be_cut: Callable[[InputFile], bool], number: int = 0
 ) -> list[list[FileSplit]]:
-    """The splits are numbered from `number`."""
+    """The plan ignores the number of cores. The splits are numbered from `number`."""
     even = sum(map(work_of, files)) // _TASKS_WANTED
     target = min(max(even, _LEAST_TASK_BYTES), _MOST_TASK_BYTES)
     tasks: list[list[FileSplit]] = []

@@ -45,7 +45,7 @@ class Format(ABC):
 
     @abstractmethod
     def read(self, stream: BinaryIO, scan: Scan) -> Iterator[Batch]:
-        """The split's rows, from the decompressed file, which is left open."""
+        """The split's rows, at most `most_rows` at once. Leaves the decompressed `stream` open."""
 
     def columns(self, file: InputFile, source: Source) -> Columns:
         """For `init`, unless `raw_rows` is set."""

@@ -122,11 +122,10 @@ def is_later_header(header: Header, indices: list[int], line: bytes, is_typed: b
     cells = [fold(cell) for cell in _cells_of(text, header.separator)]
     filled, wanted = list(filter(None, cells)), {fold(header.names[at]): at for at in indices}
     known = {*filled} & {*map(fold, header.words)}
-    are_words = not any(_VALUE.fullmatch(cell) for cell in {*filled} - {*map(fold, header.names)})
+    has_value = any(map(_VALUE.fullmatch, {*filled} - {*map(fold, header.names)}))
+    has_gap = not all(cells[at] for at in indices if at < len(cells))
+    are_words = len({*filled}) == len(filled) and not (has_value or has_gap)
     is_sure = len(known) > 1 or is_typed or line == header.text
-    are_words &= len({*filled}) == len(filled) and all(
-        cells[at] for at in indices if at < len(cells)
-    )
     is_alike = known and is_sure and are_words and 2 * len(known) >= len(filled)
     if all(cells[at : at + 1] == [name] for name, at in wanted.items()):
         return bool(is_alike)
