@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 import shardmill
 from shardmill.cli import main
-from shardmill.conform.spark_sql import parsing
+from shardmill.conform.spark_sql import parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -62,4 +62,4 @@ def test_the_links_of_a_page_lead_somewhere(page):
 
 def test_the_sql_page_names_every_function_of_spark_that_is_covered():
     page = (ROOT / "docs/sql.md").read_text()
-    assert [name for name in parsing.FUNCTIONS if f"`{name}`" not in page] == []
+    assert [name for name in parser.FUNCTIONS if f"`{name}`" not in page] == []

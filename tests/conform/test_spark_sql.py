@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import Column
 
-from shardmill.conform.spark_sql import parsing, signatures
+from shardmill.conform.spark_sql import parser, signatures
 from shardmill.conform.sql import _runnable, evaluate
 from shardmill.engines.spark.engine import settings
 from shardmill.errors import PipelineError
@@ -113,7 +113,7 @@ COLUMNS = {
     **{"array": ["ns", "ss", "xs"], "map": ["mp"], "struct": ["st"], "void": [], "binary": []},
 }
 SCALARS = ["b", "i", "n", "f", "x", "m", "num", "day", "d", "ts", "ntz", "NULL"]
-TYPES = [*parsing.CASTS, "timestamp_ntz", "decimal(10, 1)", "decimal"]
+TYPES = [*parser.CASTS, "timestamp_ntz", "decimal(10, 1)", "decimal"]
 OPERATORS = ["+", "-", "*", "/", "%", "div", "&", "|", "^", "=", "<", ">=", "<>", "<=>", "||"]
 NUMBERS = ["i", "n", "f", "x", "m", "num", "3", "0.25", "1e2", "NULL"]
 
@@ -141,8 +141,8 @@ def calls(name, kinds):
     if name in ("repeat", "lpad", "rpad"):
         choices[1] = ["i"]  # No text of gigabytes.
     rows = [[c[min(k, len(c) - 1)] for c in choices] for k in range(max(map(len, choices)))]
-    for place, own in enumerate(choices):
-        rows += [[*rows[0][:place], column, *rows[0][place + 1 :]] for column in own]
+    for index, own in enumerate(choices):
+        rows += [[*rows[0][:index], column, *rows[0][index + 1 :]] for column in own]
     for columns in rows:
         yield f"{name}({', '.join(c + '2' * (k % 2) for k, c in enumerate(columns))})"
 

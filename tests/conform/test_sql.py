@@ -1,8 +1,12 @@
 import datetime as dt
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
 
+from shardmill.conform.spark_sql import translate
+from shardmill.conform.sql import evaluate
 from shardmill.errors import InputError, PipelineError
 
 EVENTS = [
@@ -171,3 +175,24 @@ def test_columns_that_differ_in_case_are_never_taken_for_one(mill, name, feature
     source = {"types": {"other": {"type": "int64", "from": "A"}}}
     mill.build({"a": "int64", "v": {"type": "int64", "expr": "a - other"}}, source=source)
     assert mill.rows() == [{"a": 5, "v": 2}]
+
+
+def test_a_translation_that_failed_is_not_tried_for_each_batch(monkeypatch):
+    tried, real = [], translate.translate
+    monkeypatch.setattr(translate, "translate", lambda *given: tried.append(given) or real(*given))
+    for count in (1, 2, 3):
+        columns = {"n": pa.array([7] * count)}
+        [(values, _)] = evaluate({"where": "round(list_sum([n]))"}, columns, count, "UTC", None)
+        assert values.to_pylist() == [7] * count
+    assert len(tried) == 1
+
+
+def test_threads_evaluate_their_own_rows_and_leave_the_warnings_alone():
+    def found(number):
+        sql = f"regexp_extract(s, '[a||~~+--]({number})')"  # Python would warn of this set.
+        return evaluate({"v": sql}, {"s": pa.array([f"~{number}"])}, 1, "UTC", "spark")[0][0][0]
+
+    filters = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        assert [str(text) for text in pool.map(found, range(40))] == list(map(str, range(40)))
+    assert warnings.filters == filters

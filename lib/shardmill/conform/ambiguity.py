@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -51,27 +50,25 @@ _SOMETIMES = {
 _WHOLE_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 
 
-def check_unambiguous(expression: str, place: str, columns: pa.Schema | None) -> None:
+def check_unambiguous(expression: str, key: str, columns: pa.Schema | None) -> None:
     """Some constructs show their meaning only once the types of the `columns` are known."""
     text = f"SELECT {expression}".encode()
-    for node, _ in nodes(parse(expression, place)):
+    for node, _ in nodes(parse(expression, key)):
         start = node.get("query_location", len(text))
-        written = text[start : start + node.get("query_location_length", 0)].decode(
-            errors="replace"
-        )
+        end = start + node.get("query_location_length", 0)
+        written = text[start:end].decode(errors="replace")
         for name, readings in _readings(node, written, columns):
-            raise _ambiguous(place, name, readings)
+            raise _ambiguous(key, name, readings)
 
 
-@lru_cache(maxsize=4096)
-def differs_for_some_values(expression: str, place: str) -> bool:
+def differs_for_some_values(expression: str, key: str) -> bool:
     return any(
         node["class"] == "CAST" or node.get("function_name", "").lower() in _SOMETIMES
-        for node, _ in nodes(parse(expression, place))
+        for node, _ in nodes(parse(expression, key))
     )
 
 
-def check_same(expression: str, place: str, in_spark: pa.Array, in_duckdb: pa.Array) -> None:
+def check_same(expression: str, key: str, in_spark: pa.Array, in_duckdb: pa.Array) -> None:
     """Each array has the expression's values, for the rows in which neither reading fails."""
     if pa.types.is_temporal(in_spark.type) and in_spark.type != in_duckdb.type:
         return  # The same time, with and without its zone.
@@ -80,7 +77,7 @@ def check_same(expression: str, place: str, in_spark: pa.Array, in_duckdb: pa.Ar
     for spark, duckdb in zip(in_spark.to_pylist(), in_duckdb.to_pylist(), strict=True):
         if not _are_same(spark, duckdb):
             shown = ["NULL" if value is None else f"{value!r:.80}" for value in (spark, duckdb)]
-            raise _ambiguous(place, f"for one row, {expression}", (shown[0], shown[1]))
+            raise _ambiguous(key, f"for one row, {expression}", (shown[0], shown[1]))
 
 
 def _are_same(one: Any, other: Any) -> bool:
@@ -93,9 +90,9 @@ def _are_same(one: Any, other: Any) -> bool:
     return bool(one == other)
 
 
-def _ambiguous(place: str, name: str, readings: Readings) -> PipelineError:
+def _ambiguous(key: str, name: str, readings: Readings) -> PipelineError:
     return PipelineError(
-        f"{place}: {name} is {readings[0]} in Spark, and {readings[1]} in DuckDB. Say which you "
+        f"{key}: {name} is {readings[0]} in Spark, and {readings[1]} in DuckDB. Say which you "
         "mean, with `sql: spark` or `sql: duckdb` at the top of the pipeline; days that were "
         "built without that key had DuckDB's."
     )

@@ -52,12 +52,10 @@ def cast(values: pa.Array, column: Column, source: Source, report: Report) -> pa
     values = without_missing(values, column, point, by_value=is_decimal or column.dtype.kind != "O")
     if column.type == "timestamp":
         return to_epoch_ms(values, column.format, source, report)
+    if column.type == "bytes":
+        return _to_bytes(values, column.format, report)
     if column.dtype.kind == "O":
-        return (
-            _to_bytes(values, column.format, report)
-            if column.type == "bytes"
-            else values.cast(target)
-        )
+        return values.cast(target)
     if pa.types.is_temporal(values.type):
         report(is_present(values), "is a time, not a number: use `type: timestamp`", values)
         return pa.nulls(len(values), target)
@@ -82,7 +80,7 @@ def as_text(blobs: pa.Array, report: Report) -> pa.Array:
 def without_missing(
     values: pa.Array, column: Column, point: str = ".", *, by_value: bool = False
 ) -> pa.Array:
-    """The values with null in the place of those that the column lists as `missing`.
+    """The values with null instead of those that the column lists as `missing`.
 
     Numbers compare by value; with `by_value`, so does text that spells one.
     """
@@ -104,9 +102,8 @@ def without_missing(
                 if isinstance(number, int):
                     gone = gone | (kinds == numbers.WHOLE) & (wholes == number)
                 else:
-                    gone = gone | is_number & (
-                        reals == number if number == number else np.isnan(reals)
-                    )
+                    is_same = reals == number if number == number else np.isnan(reals)
+                    gone = gone | is_number & is_same
     return pc.if_else(pa.array(gone), pa.scalar(None, values.type), values)
 
 
@@ -147,30 +144,23 @@ def _to_bytes(values: pa.Array, format_: str | None, report: Report) -> pa.Array
 def _from_text(texts: pa.Array, column: Column, point: str, report: Report) -> pa.Array:
     spelled = texts
     if column.type == "bool":
-        places = pc.index_in(
-            pc.ascii_lower(pc.ascii_trim_whitespace(texts)), pa.array(list(_YES_NO))
-        )
-        spelled = pc.coalesce(pa.array(_YES_NO.values(), texts.type).take(places), texts)
+        words = pc.ascii_lower(pc.ascii_trim_whitespace(texts))
+        indices = pc.index_in(words, pa.array(list(_YES_NO)))
+        spelled = pc.coalesce(pa.array(_YES_NO.values(), texts.type).take(indices), texts)
     kinds, wholes, reals = numbers.parse_numbers(spelled, point)
     worst = kinds.max(initial=0)
     if worst == numbers.NOT_A_NUMBER:
         _report_words(kinds == numbers.NOT_A_NUMBER, texts, column, report)
     if column.dtype.kind == "f":
         valid = (kinds != numbers.EMPTY) & (kinds != numbers.NOT_A_NUMBER)
-        _avoid_ties(
-            reals,
-            valid & ((kinds != numbers.WHOLE) | (np.abs(reals) > 2**53)),
-            texts,
-            point,
-            column,
-        )
+        inexact = valid & ((kinds != numbers.WHOLE) | (np.abs(reals) > 2**53))
+        _avoid_ties(reals, inexact, texts, point, column)
         report(np.isinf(reals) & valid & (kinds != numbers.NOT_FINITE), _too_large(column), texts)
         return _from_numbers(number_array(reals, valid), column, report, texts)
     valid = kinds == numbers.WHOLE
     if worst > numbers.WHOLE:
-        report(
-            (kinds == numbers.FRACTION) | (kinds == numbers.NOT_FINITE), _not_whole(column), texts
-        )
+        is_not_whole = (kinds == numbers.FRACTION) | (kinds == numbers.NOT_FINITE)
+        report(is_not_whole, _not_whole(column), texts)
         huge = kinds == numbers.HUGE
         if column.type == "uint64":
             return _with_high_half(texts, wholes, valid, huge, column, report)
@@ -232,9 +222,8 @@ def _from_numbers(values: pa.Array, column: Column, report: Report, shown: pa.Ar
                 unfit = (given != converted) | (given >= float(high + 1)) | (given < low)
             else:
                 unfit = (given > high) | (given < low)
-    report(
-        valid & unfit, _not_whole(column) if column.type == "bool" else _too_large(column), shown
-    )
+    reason = _not_whole(column) if column.type == "bool" else _too_large(column)
+    report(valid & unfit, reason, shown)
     return number_array(converted, valid & ~unfit)
 
 

@@ -53,7 +53,7 @@ class Conformer:
         self._spellings: dict[str, str] = {}
         """The names in SQL that were taken for a declared column in another case."""
         self._for_where = self._sql_requests(self._where)
-        self._for_expressions = self._sql_requests(_by_place(self._expressions))
+        self._for_expressions = self._sql_requests(_by_key(self._expressions))
         used = (self._direct, self._for_where, self._for_expressions)
         self.requests = [request for requests in used for request in requests.values()]
         self.requests += [Request(name, _ANY, "SQL") for name in self._spellings]
@@ -78,7 +78,7 @@ class Conformer:
             if name in self._direct:
                 columns[name] = self._read(self._direct[name], self._columns[name], name, batch)
         if computed := {name: self._expressions[name] for name in names if name not in columns}:
-            results = self._evaluate(_by_place(computed), self._for_expressions, batch)
+            results = self._evaluate(_by_key(computed), self._for_expressions, batch)
             for name, (values, failed) in zip(computed, results, strict=True):
                 column, report = self._columns[name], Report(batch.faults, name)
                 report(failed, "has an `expr` that fails on this row")
@@ -109,9 +109,9 @@ class Conformer:
             if not feature.expr
         }
         requests = {}
-        for place, expression in expressions.items():
-            for used in columns_used(expression, place, self._pipeline.sql):
-                unknown = Request(used, None, f"`{place}`")
+        for key, expression in expressions.items():
+            for used in columns_used(expression, key, self._pipeline.sql):
+                unknown = Request(used, None, f"`{key}`")
                 known = (
                     (name, declared[name])
                     for spelled in (str, str.lower)
@@ -133,9 +133,8 @@ class Conformer:
         for name, request in requests.items():
             root = next((root for root in request.roots if root in batch.typed), None)
             if root and name not in self._source.types:
-                inputs[root] = _as_typed(
-                    batch.columns[root], request.column if root == name else None
-                )
+                column = request.column if root == name else None
+                inputs[root] = _as_typed(batch.columns[root], column)
                 self.found.add(request.path)
             elif request.column:
                 values = self._read(request, request.column, name, batch)
@@ -187,7 +186,7 @@ def _as_typed(values: pa.Array, column: Column | None) -> pa.Array:
     return values
 
 
-def _by_place(expressions: Mapping[str, str]) -> dict[str, str]:
+def _by_key(expressions: Mapping[str, str]) -> dict[str, str]:
     return {f"features.{name}.expr": sql for name, sql in expressions.items()}
 
 

@@ -13,8 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.conform.casts import is_text, without_missing
-from shardmill.conform.vectors import densified, is_ml_vector
-from shardmill.kernels.arrays import is_list, is_present, list_parts, map_parts, offsets_of
+from shardmill.kernels.arrays import (
+    is_list,
+    is_present,
+    list_array,
+    list_parts,
+    map_parts,
+    number_array,
+    numbers_of,
+    offsets_of,
+)
 from shardmill.kernels.jit import Flags, Ints
 from shardmill.schema.feature import Column
 from shardmill.sources import json_scan
@@ -26,6 +34,7 @@ from shardmill.sources.json_values import ABSENT, Json, pick_members
 _NOT_A_LIST = "is not a JSON list: if its items have a separator, set `separator`"
 _NO_FIELDS = "is not an object or a struct, so `from` cannot enter it"
 _IN_A_LIST = "lies in a list: add a dimension to `shape`"
+_ML_VECTOR_FIELDS, _SPARSE = ["type", "size", "indices", "values"], 0
 
 
 @dataclass
@@ -55,9 +64,8 @@ class JsonCursor:
         self._walk, self.report, goal = walk, report, len(walk.path)
         self._depths = np.broadcast_to(depths, len(values.starts))
         for depth in range(depths if isinstance(depths, int) else 1, goal):
-            here = np.flatnonzero(
-                (self._depths == depth) & values.starts_with(json_scan.OPEN_OBJECT)
-            )
+            is_object = values.starts_with(json_scan.OPEN_OBJECT)
+            here = np.flatnonzero((self._depths == depth) & is_object)
             if len(here):
                 objects, name = values.take(here), walk.path[depth]
                 walk.note_other_names(depth, objects.member_names)
@@ -67,11 +75,8 @@ class JsonCursor:
                 self._depths = self._depths.copy()
                 self._depths[here] += 1
         self._values = values
-        self._short = (
-            None
-            if isinstance(depths, int) and depths == goal
-            else values.is_given & (self._depths < goal)
-        )
+        are_all_there = isinstance(depths, int) and depths == goal
+        self._short = None if are_all_there else values.is_given & (self._depths < goal)
         arrived = values.is_given if self._short is None else values.is_given & ~self._short
         walk.arrived = walk.arrived or bool(arrived.any())
 
@@ -84,9 +89,8 @@ class JsonCursor:
             offsets, items = values.items(json_scan.OPEN_OBJECT, keys=entries == "keys")
         else:
             offsets, items = values.items()
-        depths = (
-            len(self._walk.path) if self._short is None else self._depths.repeat(np.diff(offsets))
-        )
+        goal = len(self._walk.path)
+        depths = goal if self._short is None else self._depths.repeat(np.diff(offsets))
         inner = JsonCursor(items, depths, self._walk, self.report.within(offsets))
         return Items(offsets, present, inner)
 
@@ -160,8 +164,8 @@ def _field(values: pa.Array, walk: Walk, depth: int) -> pa.Array | None:
     if pa.types.is_map(values.type):
         keys = values.keys.cast(pa.large_string())
         walk.note_other_names(depth, lambda: keys[:1000].unique().to_pylist())
-        place = pc.index(keys, name).as_py()
-        return None if place < 0 else pc.map_lookup(values, values.keys[place], "last")
+        index = pc.index(keys, name).as_py()
+        return None if index < 0 else pc.map_lookup(values, values.keys[index], "last")
     names = [child.name for child in values.type]
     walk.note_other_names(depth, lambda: names)
     alike = [name] if name in names else [other for other in names if fold(other) == fold(name)]
@@ -182,4 +186,20 @@ def plain(values: pa.Array) -> pa.Array:
         return values.cast(pa.large_string())
     if pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
         return values.cast(pa.large_binary())
-    return densified(values) if is_ml_vector(kind) else values
+    is_ml_vector = pa.types.is_struct(kind) and kind.names == _ML_VECTOR_FIELDS
+    return _densified(values) if is_ml_vector else values
+
+
+def _densified(vectors: pa.Array) -> pa.Array:
+    """Spark ML's vectors, dense and sparse alike, as lists of all their values."""
+    kinds, sizes, indices, values = vectors.flatten()
+    present = is_present(vectors)
+    sparse = present & (numbers_of(kinds) == _SPARSE)
+    given, items = list_parts(values)
+    counts = np.diff(given)
+    offsets = offsets_of(np.where(sparse, numbers_of(sizes), counts))
+    positions = np.arange(len(items)) - given[:-1].repeat(counts)
+    positions[sparse.repeat(counts)] = numbers_of(list_parts(indices.filter(sparse))[1])
+    dense = np.zeros(offsets[-1])
+    dense[offsets[:-1].repeat(counts) + positions] = numbers_of(items)
+    return list_array(offsets, number_array(dense), present)

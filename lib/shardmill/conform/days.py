@@ -56,9 +56,8 @@ class Days:
             report(is_early, "lies after the date that it is filed under: check its clock", shown)
             rows = np.flatnonzero(is_late & (times >= self._midnight(self.logs_start)))
             if len(rows):
-                days = (
-                    last.toordinal() - before - self._ordinals(times[rows], self.logs_start, last)
-                )
+                own = self._ordinals(times[rows], self.logs_start, last)
+                days = last.toordinal() - before - own
                 for count in np.unique(days):
                     reason = f"is filed too late for its day: `lateness: {count}d` would take it"
                     some = rows[days == count]

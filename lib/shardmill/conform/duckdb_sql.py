@@ -19,26 +19,26 @@ _CLOCK_FUNCTIONS = {
 
 
 @lru_cache(maxsize=4096)
-def parse(expression: str, place: str) -> Node:
-    """`place` is the expression's key in the pipeline, for errors."""
+def parse(expression: str, key: str) -> Node:
+    """Errors name the expression's `key` in the pipeline."""
     query = f"SELECT json_serialize_sql({literal(f'SELECT {expression}')})"
     tree = json.loads(connection().sql(query).fetchall()[0][0])
     if tree.get("error_type") == "parser":
         problem = tree["error_message"].partition("\n")[0]
         raise PipelineError(
-            f"{place}: {problem}. This is DuckDB's SQL; for Spark's, set `sql: spark`."
+            f"{key}: {problem}. This is DuckDB's SQL; for Spark's, set `sql: spark`."
         )
     statements = tree.get("statements", [])
     query_node = statements[0]["node"] if len(statements) == 1 else {}
     items = query_node.get("select_list", [])
     if len(items) != 1 or items[0].get("alias") or query_node["from_table"]["type"] != "EMPTY":
-        raise PipelineError(f"{place}: give one SQL expression, not a list or a query")
+        raise PipelineError(f"{key}: give one SQL expression, not a list or a query")
     for node, _ in nodes(items[0]):
         if node["class"] == "STAR":
-            raise PipelineError(f"{place}: * stands for many columns: name the one that you mean")
+            raise PipelineError(f"{key}: * stands for many columns: name the one that you mean")
         if name := _clock_name(node):
             raise PipelineError(
-                f"{place}: {name} reads the clock, so a rerun would give other rows: use a time "
+                f"{key}: {name} reads the clock, so a rerun would give other rows: use a time "
                 "column, or `context.date` in a `transform`"
             )
     return dict(items[0])
@@ -68,10 +68,8 @@ def arguments(node: Node) -> list[Node]:
 
 
 def _clock_name(node: Node) -> str | None:
-    word, name = (
-        ".".join(node.get("column_names", [])).lower(),
-        node.get("function_name", "").lower(),
-    )
+    word = ".".join(node.get("column_names", [])).lower()
+    name = node.get("function_name", "").lower()
     if name in _CLOCK_FUNCTIONS or (name == "age" and len(arguments(node)) == 1):
         return f"{name}()"
     return word if word in _CLOCK_WORDS else None

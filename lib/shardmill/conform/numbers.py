@@ -29,9 +29,9 @@ def parse_numbers(texts: pa.Array, point: str = ".") -> tuple[Bytes, Ints, npt.N
 
         others = np.flatnonzero(kinds == NOT_A_NUMBER)
         words = pc.ascii_lower(pc.ascii_trim_whitespace(texts.take(others)))
-        places = pc.index_in(words, pa.array(list(_WORDS), words.type))
-        known = others[is_present(places)]
-        reals[known] = np.array(list(_WORDS.values()))[numbers_of(places.drop_null())]
+        indices = pc.index_in(words, pa.array(list(_WORDS), words.type))
+        known = others[is_present(indices)]
+        reals[known] = np.array(list(_WORDS.values()))[numbers_of(indices.drop_null())]
         kinds[known] = np.where(np.isfinite(reals[known]), WHOLE, NOT_FINITE)
         wholes[known] = reals[known] == 1
     if texts.null_count:
@@ -107,7 +107,7 @@ def _parse(
     data: Bytes, offsets: Ints, point: int, kinds: OutBytes, wholes: OutInts, reals: OutFloats
 ) -> int:
     """Returns how many texts need a second look."""
-    unsettled = 0
+    unsure = 0
     for i in range(len(kinds)):
         at, end = offsets[i], offsets[i + 1]
         while at < end and _is_blank(byte_at(data, at)):
@@ -116,5 +116,5 @@ def _parse(
             end -= 1
         kind, whole, real = (EMPTY, 0, 0.0) if at == end else _read_number(data, at, end, point)
         kinds[i], wholes[i], reals[i] = kind, whole, real
-        unsettled += real != real
-    return unsettled
+        unsure += real != real
+    return unsure

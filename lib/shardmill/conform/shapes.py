@@ -8,13 +8,7 @@ import pyarrow.compute as pc
 
 from shardmill.conform.casts import cast, is_text, without_missing
 from shardmill.conform.cursor import ArrowCursor, JsonCursor
-from shardmill.kernels.arrays import (
-    is_present,
-    list_array,
-    list_parts,
-    number_array,
-    offsets_of,
-)
+from shardmill.kernels.arrays import is_present, list_array, list_parts, number_array, offsets_of
 from shardmill.kernels.jit import Flags, Ints
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.source import Source
@@ -87,9 +81,9 @@ def _sized(
     sized, kept = offsets_of(lengths), np.minimum(counts, lengths)
     first = offsets[:-1] + (counts - kept) * (column.truncate == "start")
     padding = (lengths - kept) * (column.pad == "start")
-    places = np.arange(sized[-1]) - (sized[:-1] + padding).repeat(lengths)
-    is_real = (places >= 0) & (places < kept.repeat(lengths))
-    choices = np.where(is_real, first.repeat(lengths) + places, len(items))
+    positions = np.arange(sized[-1]) - (sized[:-1] + padding).repeat(lengths)
+    is_real = (positions >= 0) & (positions < kept.repeat(lengths))
+    choices = np.where(is_real, first.repeat(lengths) + positions, len(items))
     filler = _filler(column, items.type, len(column.shape) - dimension - 1)
     return list_array(sized, pa.concat_arrays([items, filler]).take(number_array(choices)), present)
 

@@ -23,21 +23,21 @@ from shardmill.sources.database import select
 
 def check_sql(pipeline: Pipeline) -> None:
     """Raise the errors that do not depend on the columns' types."""
-    for place, expression in pipeline.expressions.items():
-        columns_used(expression, place, pipeline.sql)
+    for key, expression in pipeline.expressions.items():
+        columns_used(expression, key, pipeline.sql)
 
 
 @lru_cache(maxsize=4096)
-def columns_used(expression: str, place: str, dialect: Dialect | None) -> tuple[str, ...]:
-    """The dotted names in an expression. `place` is its key in the pipeline, for errors."""
+def columns_used(expression: str, key: str, dialect: Dialect | None) -> tuple[str, ...]:
+    """The dotted names in an expression. Errors name its `key` in the pipeline."""
     if dialect == "spark":
-        from shardmill.conform.spark_sql.parsing import parse, references
+        from shardmill.conform.spark_sql.parser import parse, references
 
-        with _translating(place):
+        with _translating(key):
             return tuple(dict.fromkeys(references(parse(expression))))
-    tree = duckdb_sql.parse(expression, place)
+    tree = duckdb_sql.parse(expression, key)
     if dialect is None:
-        check_unambiguous(expression, place, None)
+        check_unambiguous(expression, key, None)
     return tuple(dict.fromkeys(duckdb_sql.references(tree)))
 
 
@@ -51,10 +51,10 @@ def as_sql_type(values: pa.Array, column: Column) -> pa.Array:
     return values
 
 
-def as_verdicts(values: pa.Array, place: str) -> Flags:
+def as_verdicts(values: pa.Array, key: str) -> Flags:
     """The result of a condition, where NULL is false."""
     if values.type != pa.bool_() and values.null_count < len(values):
-        raise PipelineError(f"{place}: it must give true or false, not {values.type}")
+        raise PipelineError(f"{key}: it must give true or false, not {values.type}")
     return as_flags(values.cast(pa.bool_()))
 
 
@@ -65,59 +65,70 @@ def evaluate(
     timezone: str,
     dialect: Dialect | None,
 ) -> list[tuple[pa.Array, Flags]]:
-    """Each expression's values, and the rows in which it failed. The keys are their places."""
+    """Each expression's values, and the rows in which it failed. Errors name its key."""
     import duckdb
 
     # The dotted names are also offered whole, for SQL that quotes them.
     rows = pa.table({"__row": pa.nulls(count, pa.int8()), **columns, **_nested(columns)})
-    runnable = [_runnable(sql, place, dialect, rows.schema) for place, sql in expressions.items()]
+    runnable = [_runnable(sql, key, dialect, rows.schema) for key, sql in expressions.items()]
     try:
         results = select(
             [f"TRY(struct_pack(value := ({sql}\n)))" for sql in runnable], rows, timezone
         )
     except duckdb.Error as error:
         if len(expressions) > 1:
-            for place, sql in expressions.items():
-                evaluate({place: sql}, columns, count, timezone, dialect)
+            for key, sql in expressions.items():
+                evaluate({key: sql}, columns, count, timezone, dialect)
         problem = str(error).partition("\n")[0]
         if "volatile" in problem:
             problem = "functions such as random() would make a rerun give other rows"
         raise PipelineError(f"{', '.join(expressions)}: {problem}") from None
     outcomes = [(result.flatten()[0], ~is_present(result)) for result in results]
-    for (place, sql), (values, failed) in zip(expressions.items(), outcomes, strict=True):
-        if dialect is None and differs_for_some_values(sql, place):
+    for (key, sql), (values, failed) in zip(expressions.items(), outcomes, strict=True):
+        if dialect is None and _may_differ_in_spark(sql, key, rows.schema):
             try:
-                [(others, also_failed)] = evaluate({place: sql}, columns, count, timezone, "spark")
+                [(others, also_failed)] = evaluate({key: sql}, columns, count, timezone, "spark")
             except PipelineError:
-                continue  # It has no second reading that we know of.
+                continue  # DuckDB refuses the translation, so there is no second reading.
             both = ~(failed | also_failed)
-            check_same(sql, place, others.filter(both), values.filter(both))
+            check_same(sql, key, others.filter(both), values.filter(both))
     return outcomes
 
 
 @lru_cache(maxsize=4096)
-def _runnable(expression: str, place: str, dialect: Dialect | None, columns: pa.Schema) -> str:
+def _runnable(expression: str, key: str, dialect: Dialect | None, columns: pa.Schema) -> str:
     if dialect == "spark":
         from shardmill.conform.spark_sql.translate import translate
 
-        with _translating(place):
+        with _translating(key):
             return translate(expression, columns)
     if dialect is None:
-        check_unambiguous(expression, place, columns)
+        check_unambiguous(expression, key, columns)
     return expression
 
 
+@lru_cache(maxsize=4096)
+def _may_differ_in_spark(expression: str, key: str, columns: pa.Schema) -> bool:
+    """A cache keeps no error, so without this one each batch would retry a failed translation."""
+    if not differs_for_some_values(expression, key):
+        return False
+    try:
+        return bool(_runnable(expression, key, "spark", columns))
+    except PipelineError:
+        return False
+
+
 @contextmanager
-def _translating(place: str) -> Iterator[None]:
+def _translating(key: str) -> Iterator[None]:
     try:
         yield
     except Unsupported as what:
         raise PipelineError(
-            f"{place}: `sql: spark` does not cover {what}. docs/sql.md lists what it does; "
+            f"{key}: `sql: spark` does not cover {what}. docs/sql.md lists what it does; "
             "a `transform` runs on Spark itself, and takes the rest."
         ) from None
     except RecursionError:
-        raise PipelineError(f"{place}: the expression is nested too deeply: split it up") from None
+        raise PipelineError(f"{key}: the expression is nested too deeply: split it up") from None
 
 
 def _nested(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:

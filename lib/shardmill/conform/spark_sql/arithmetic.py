@@ -110,9 +110,8 @@ def _whole(name: str, value: Value) -> Value:
         whole, scale = digits_of(value.type)
         kind = pa.decimal128(min(whole + bool(scale), MOST_DIGITS))
         return Value(f"{name}({value.sql})::{sql_type(kind)}", kind)
-    return Value(
-        fill(f"CASE WHEN isnan($0) THEN 0 ELSE {name}($0::DOUBLE)::BIGINT END", value), BIGINT
-    )
+    sql = fill(f"CASE WHEN isnan($0) THEN 0 ELSE {name}($0::DOUBLE)::BIGINT END", value)
+    return Value(sql, BIGINT)
 
 
 function("ceil ceiling", "number")(partial(_whole, "ceil"))
@@ -129,9 +128,8 @@ def _round(value: Value, places: int = 0) -> Value:
         whole, scale = digits_of(value.type)
         scale = max(min(scale, places), 0)
         kind = pa.decimal128(min(max(whole, -places) + 1 + scale, MOST_DIGITS), scale)
-        return Value(
-            f"round({value.sql}::DECIMAL(38, {value.type.scale}), {places})::{sql_type(kind)}", kind
-        )
+        sql = f"round({value.sql}::DECIMAL(38, {value.type.scale}), {places})::{sql_type(kind)}"
+        return Value(sql, kind)
     # Spark rounds the digits that the number is written with, so 1.005 becomes 1.01.
     digits = f"$0::DOUBLE::VARCHAR::DECIMAL(38, {places if places >= 0 else 12})"
     rounded = f"round({digits}, {places})::VARCHAR::{sql_type(value.type)}"

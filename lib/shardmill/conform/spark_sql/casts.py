@@ -32,9 +32,8 @@ def cast(value: Value, to: pa.DataType, *, or_null: bool = False) -> Value:
     if value.type == to and pair[0] != "int":
         return value
     if value.type == NULL:
-        return Value(
-            f"CAST(NULL AS {sql_type(to)})" if pair[1] not in ("map", "struct") else "NULL", to
-        )
+        sql = f"CAST(NULL AS {sql_type(to)})" if pair[1] not in ("map", "struct") else "NULL"
+        return Value(sql, to)
     if pair == ("array", "array"):
         item = Value(new_name(), value.type.value_type)
         body = cast(item, to.value_type, or_null=or_null)

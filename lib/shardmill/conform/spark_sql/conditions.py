@@ -24,7 +24,7 @@ def comparable(*values: Value) -> list[Value]:
 
 
 def without_text_casts(*values: Value) -> Sequence[Value]:
-    """For the places where Spark turns no text into another type."""
+    """For the functions in which Spark turns no text into another type."""
     families = {family(value.type) for value in values} - {"void"}
     if "string" in families and len(families) > 1:
         raise Unsupported(f"mixing {' and '.join(sorted(families))} in this place")

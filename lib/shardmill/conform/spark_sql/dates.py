@@ -27,21 +27,13 @@ _USUAL = "yyyy-MM-dd HH:mm:ss"
 # Each of Spark's fields: DuckDB's, and the text that Spark takes for it, if it can be parsed.
 _FIELDS = {
     **{"yyyy": ("%Y", r"\d{4}"), "yy": ("%y", ""), "DDD": ("%j", ""), "D": ("%-j", "")},
-    **{
-        "MM": ("%m", r"\d\d"),
-        "M": ("%-m", r"\d\d?"),
-        "dd": ("%d", r"\d\d"),
-        "d": ("%-d", r"\d\d?"),
-    },
+    **{"MM": ("%m", r"\d\d"), "M": ("%-m", r"\d\d?")},
+    **{"dd": ("%d", r"\d\d"), "d": ("%-d", r"\d\d?")},
     **{"MMM": ("%b", "[A-Za-z]{3}"), "MMMM": ("%B", "[A-Za-z]+"), "EEEE": ("%A", "")},
     **{"E": ("%a", ""), "EE": ("%a", ""), "EEE": ("%a", ""), "a": ("%p", "[AaPp][Mm]")},
     **{"HH": ("%H", r"(?:[01]\d|2[0-3])"), "H": ("%-H", r"(?:[01]?\d|2[0-3])")},
-    **{
-        "hh": ("%I", r"\d\d"),
-        "h": ("%-I", r"\d\d?"),
-        "mm": ("%M", r"\d\d"),
-        "m": ("%-M", r"\d\d?"),
-    },
+    **{"hh": ("%I", r"\d\d"), "h": ("%-I", r"\d\d?")},
+    **{"mm": ("%M", r"\d\d"), "m": ("%-M", r"\d\d?")},
     **{"ss": ("%S", r"[0-5]\d"), "s": ("%-S", r"[0-5]?\d")},
     **{"SSS": ("%g", r"\d{1,3}"), "SSSSSS": ("%f", r"\d{1,6}")},
 }
@@ -136,9 +128,8 @@ def shifted(time: Value, count: int, unit: str) -> Value:
     if time.type == LOCAL_TIME:
         return Value(f"({time.sql} {calendar} {sign} to_microseconds({micros}))", LOCAL_TIME)
     moved = instant(f"($0::TIMESTAMP {calendar})", "$0") if days or months else "$0"
-    return Value(
-        fill(f"{moved} {sign} to_microseconds({micros})", cast(time, TIMESTAMP)), TIMESTAMP
-    )
+    sql = fill(f"{moved} {sign} to_microseconds({micros})", cast(time, TIMESTAMP))
+    return Value(sql, TIMESTAMP)
 
 
 def _tokens(pattern: str) -> list[tuple[str, str]]:

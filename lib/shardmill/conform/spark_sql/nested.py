@@ -64,8 +64,8 @@ def _map(*parts: Value) -> Value:
     )
 
 
-def _at(array: Value, place: str, index: Value, is_wrong: str) -> Value:
-    check = f"CASE WHEN $0 IS NOT NULL AND ({is_wrong}) THEN {FAIL} ELSE {place} END"
+def _at(array: Value, position: str, index: Value, is_wrong: str) -> Value:
+    check = f"CASE WHEN $0 IS NOT NULL AND ({is_wrong}) THEN {FAIL} ELSE {position} END"
     return Value(fill(f"$0[{check}]", array, index), array.type.value_type)
 
 
@@ -194,14 +194,14 @@ def _reverse(array: Value) -> Value:
 
 
 @function("slice", "array int int")
-def _slice(array: Value, place: Value, size: Value) -> Value:
+def _slice(array: Value, position: Value, size: Value) -> Value:
     first = "CASE WHEN $1 > 0 THEN $1 ELSE len($0) + $1 + 1 END"
     last = (
         f"CASE WHEN $1 = 0 OR $2 < 0 THEN {FAIL} WHEN {first} < 1 THEN 0 ELSE {first} + $2 - 1 END"
     )
     is_given = "$0 IS NOT NULL AND $1 IS NOT NULL AND $2 IS NOT NULL"
     sql = f"CASE WHEN {is_given} THEN $0[greatest({first}, 1):{last}] END"
-    return Value(fill(sql, array, place, size), array.type)
+    return Value(fill(sql, array, position, size), array.type)
 
 
 @function("flatten", "array")

@@ -1,7 +1,6 @@
 """Java's regular expressions as those of RE2, which DuckDB uses."""
 
 import re
-import warnings
 from functools import cached_property
 
 from shardmill.conform.spark_sql.values import Unsupported
@@ -17,6 +16,7 @@ _TOKEN = re.compile(
     rf"(?P<set>\[\^?(?:{_ESCAPE}|[^\\\[\]&]|&(?!&))+\])|(?P<escape>{_ESCAPE}|\\[bBAz])"
     r"|(?:[*+?]|\{\d+(?:,\d*)?\})\??(?![*+?{])|\(\?:|\((?!\?)|[^\\\[{(*+?]"
 )
+_SET_ITEM = re.compile(rf"(^\[\^?)|({_ESCAPE}|[^\]])(?:-({_ESCAPE}|[^\]]))?")
 
 
 class Regex:
@@ -32,12 +32,11 @@ class Regex:
             self._tokens.append(token[0])
             at = token.end()
         # Python's own module tells whether it is well formed, and whether it can match nothing.
-        plain = "".join(token for token in self._tokens if token not in (r"\b", r"\B"))
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                self._can_be_empty = bool(re.fullmatch(re.sub(r"\\[pP]\{\w+\}", "x", plain), ""))
-            except re.error as error:
-                raise self._unsupported(f"the {error.msg}") from None
+        plain = "".join(_for_python(token) for token in self._tokens if token not in (r"\b", r"\B"))
+        try:
+            self._can_be_empty = bool(re.fullmatch(re.sub(r"\\[pP]\{\w+\}", "x", plain), ""))
+        except re.error as error:
+            raise self._unsupported(f"the {error.msg}") from None
 
     @property
     def groups(self) -> int:
@@ -73,6 +72,15 @@ class Regex:
 
     def _unsupported(self, part: str) -> Unsupported:
         return Unsupported(f"{part} in the regular expression '{self._pattern}'")
+
+
+def _for_python(token: str) -> str:
+    """Python warns of --, ~~ and || in a set, and no thread can turn warnings off by itself."""
+
+    def escaped(item: re.Match[str]) -> str:
+        return "-".join(re.sub(r"^[-~|]", r"\\\g<0>", end) for end in item.groups() if end)
+
+    return _SET_ITEM.sub(escaped, token) if token[0] == "[" else token
 
 
 def _escape(match: re.Match[str]) -> str:

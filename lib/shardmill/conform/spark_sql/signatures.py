@@ -88,10 +88,8 @@ def _fits(kind: str, argument: Value | Lambda) -> bool:
         return kind == "lambda" and not isinstance(argument, Value)
     if kind in LITERALS:
         return type(argument.constant) is LITERALS[kind]
-    return family(argument.type) in KINDS[kind][0] and (kind, argument.type) != (
-        "int32",
-        types.BIGINT,
-    )
+    is_too_wide = kind == "int32" and argument.type == types.BIGINT
+    return family(argument.type) in KINDS[kind][0] and not is_too_wide
 
 
 def _bound(kind: str, argument: Any) -> Any:

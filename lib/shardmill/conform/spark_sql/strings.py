@@ -79,13 +79,13 @@ template("lower lcase", "string", STRING, _LOWER)
 
 
 @function("substring substr", "string int", "string int int")
-def _substring(text: Value, place: Value, size: Value | None = None) -> Value:
-    """Places count from 1, or from the end; 0 stands for 1."""
+def _substring(text: Value, position: Value, size: Value | None = None) -> Value:
+    """Positions count from 1, or from the end; 0 stands for 1."""
     start = "CASE WHEN $1 > 0 THEN $1 - 1 WHEN $1 < 0 THEN length($0) + $1 WHEN $1 = 0 THEN 0 END"
     at_least_0 = "(({0}) + abs({0})) // 2"  # greatest() would turn a null into 0.
     end = at_least_0.format(f"{start} + $2") if size else "length($0)"
     sql = f"$0[{at_least_0.format(start)} + 1 : {end}]"
-    return Value(fill(sql, text, place, size or "NULL"), STRING)
+    return Value(fill(sql, text, position, size or "NULL"), STRING)
 
 
 @function("left", "string int")
@@ -131,9 +131,8 @@ def _substring_index(text: Value, separator: str, count: int) -> Value:
     ):
         raise Unsupported(f"substring_index with the separator '{separator}'")
     parts = f"string_split({text.sql}, {literal(separator)})"
-    return Value(
-        joined(f"{parts}[{f':{count}' if count >= 0 else f'{count}:'}]", literal(separator)), STRING
-    )
+    sql = joined(f"{parts}[{f':{count}' if count >= 0 else f'{count}:'}]", literal(separator))
+    return Value(sql, STRING)
 
 
 @function("regexp_like", "string TEXT")
@@ -217,6 +216,5 @@ def _json_array_length(text: Value) -> Value:
 
 @function("json_object_keys", "text")
 def _json_object_keys(text: Value) -> Value:
-    return Value(
-        _of_json(text, "CASE WHEN json_type($0) = 'OBJECT' THEN json_keys($0) END"), _STRINGS
-    )
+    sql = _of_json(text, "CASE WHEN json_type($0) = 'OBJECT' THEN json_keys($0) END")
+    return Value(sql, _STRINGS)

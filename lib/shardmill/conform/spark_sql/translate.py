@@ -12,7 +12,7 @@ from shardmill.conform.spark_sql import conditions, dates, nested
 from shardmill.conform.spark_sql import values as types
 from shardmill.conform.spark_sql.arithmetic import operate
 from shardmill.conform.spark_sql.casts import cast
-from shardmill.conform.spark_sql.parsing import CASTS, PREFIX, parse, path_of
+from shardmill.conform.spark_sql.parser import CASTS, PREFIX, parse, path_of
 from shardmill.conform.spark_sql.signatures import Lambda, call
 from shardmill.conform.spark_sql.values import Unsupported, Value, family, fill, new_name
 from shardmill.sources.database import literal
@@ -27,11 +27,7 @@ _COMPARISONS: dict[type, str] = {
     **{exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="},
     **{exp.NullSafeEQ: "IS NOT DISTINCT FROM", exp.NullSafeNEQ: "IS DISTINCT FROM"},
 }
-_TYPES = {
-    **{"boolean": types.BOOLEAN, "tinyint": pa.int8(), "smallint": pa.int16(), "int": types.INT},
-    **{"bigint": types.BIGINT, "float": types.FLOAT, "double": types.DOUBLE, "date": types.DATE},
-    **{"string": types.STRING, "timestamp": types.TIMESTAMP, "timestamp_ntz": types.LOCAL_TIME},
-}
+_TYPES = CASTS | {"timestamp_ntz": types.LOCAL_TIME}
 _NULL = Value("NULL", types.NULL)
 _MOST_CHARACTERS = 4 << 20
 
@@ -42,12 +38,9 @@ def translate(sql: str, columns: pa.Schema) -> str:
     for field in columns:
         column = f'source."{field.name.replace('"', '""')}"'
         kind = types.spark_type(field.type)
-        exact = (
-            f"{column}::{types.sql_type(kind)}"
-            if family(kind) in ("decimal", "timestamp_ntz")
-            else column
-        )
-        known[field.name.lower()] = Value(exact, kind)
+        if family(kind) in ("decimal", "timestamp_ntz"):
+            column += f"::{types.sql_type(kind)}"
+        known[field.name.lower()] = Value(column, kind)
     return _Scope(known).value(parse(sql)).sql
 
 
@@ -89,9 +82,7 @@ class _Scope:
                 return call(
                     "date_part", Value("", types.STRING, node.name), self.value(node.expression)
                 )
-            case exp.DayOfWeek(
-                this=exp.TsOrDsToDate()
-            ):  # What sqlglot makes of extract(dow FROM ...).
+            case exp.DayOfWeek(this=exp.TsOrDsToDate()):  # sqlglot's extract(dow FROM ...).
                 return call("dayofweek", self.value(node.this.this))
             case exp.Dot(expression=exp.Identifier()):
                 return _field(self.value(node.this), node.expression.name)
@@ -122,11 +113,8 @@ class _Scope:
                 return None
             kind = types.common_type(left.type, right.type)
             return Value(fill(_BITWISE[type(node)], cast(left, kind), cast(right, kind)), kind)
-        if (
-            left.type == types.DATE
-            and family(right.type) == "int"
-            and type(node) in (exp.Add, exp.Sub)
-        ):
+        is_shift = left.type == types.DATE and family(right.type) == "int"
+        if is_shift and type(node) in (exp.Add, exp.Sub):
             return call("date_add" if isinstance(node, exp.Add) else "date_sub", left, right)
         return operate(_OPERATORS[type(node)], left, right)
 
@@ -156,11 +144,8 @@ class _Scope:
                 sql = self._call("regexp_like", [node.this, node.expression]).sql
             case exp.Like() | exp.ILike():
                 texts = [call("concat", self.value(side)) for side in (node.this, node.expression)]
-                texts = (
-                    [call("lower", text) for text in texts]
-                    if isinstance(node, exp.ILike)
-                    else texts
-                )
+                if isinstance(node, exp.ILike):
+                    texts = [call("lower", text) for text in texts]
                 sql = fill("$0 LIKE $1 ESCAPE '\\'", *texts)
             case _ if type(node) in _COMPARISONS:
                 sides = self.value(node.this), self.value(node.expression)
@@ -179,7 +164,7 @@ class _Scope:
 
     def _call(self, name: str, arguments: list[exp.Expr]) -> Value:
         if name in CASTS and len(arguments) == 1:
-            return cast(self.value(arguments[0]), _TYPES[name])
+            return cast(self.value(arguments[0]), CASTS[name])
         given = (self._lambda(a) if isinstance(a, exp.Lambda) else self.value(a) for a in arguments)
         return call(name, *given)
 
@@ -249,7 +234,7 @@ def _field(value: Value, name: str) -> Value:
             f"list_transform({value.sql}, lambda {item.sql}: {inner.sql})", pa.list_(inner.type)
         )
     fields = enumerate(value.type, 1) if family(value.type) == "struct" else ()
-    found = [(place, field) for place, field in fields if field.name.lower() == name.lower()]
+    found = [(number, field) for number, field in fields if field.name.lower() == name.lower()]
     if len(found) != 1:
         raise Unsupported(f"'.{name}' of a {family(value.type)} that has no one such field")
     return Value(f"struct_extract_at({value.sql}, {found[0][0]})", found[0][1].type)

@@ -5,38 +5,26 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
+import pyarrow as pa
 from sqlglot import Dialect, TokenType, exp
 from sqlglot.errors import ParseError, TokenError
 
 # Importing these fills the table of functions.
 from shardmill.conform.spark_sql import arithmetic, dates, nested, strings  # noqa: F401
+from shardmill.conform.spark_sql import values as types
 from shardmill.conform.spark_sql.signatures import FUNCTIONS
 from shardmill.conform.spark_sql.values import Unsupported
 
-CASTS = (
-    "boolean",
-    "tinyint",
-    "smallint",
-    "int",
-    "bigint",
-    "float",
-    "double",
-    "string",
-    "date",
-    "timestamp",
-)
+CASTS = {
+    **{"boolean": types.BOOLEAN, "tinyint": pa.int8(), "smallint": pa.int16(), "int": types.INT},
+    **{"bigint": types.BIGINT, "float": types.FLOAT, "double": types.DOUBLE},
+    **{"string": types.STRING, "date": types.DATE, "timestamp": types.TIMESTAMP},
+}
+"""The types whose names are also functions."""
 PREFIX = "spark$"
 _OWN_SYNTAX = ("cast", "try_cast", "extract")
-_ESCAPES = {
-    "0": "\0",
-    "b": "\b",
-    "n": "\n",
-    "r": "\r",
-    "t": "\t",
-    "Z": "\x1a",
-    "%": r"\%",
-    "_": r"\_",
-}
+_ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
+_ESCAPES |= {"%": r"\%", "_": r"\_"}  # These keep their backslash, for LIKE.
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|([01][0-7]{2})|(.))", re.DOTALL)
 
 
@@ -61,9 +49,8 @@ def parse(sql: str) -> exp.Expr:
         trees = spark.parser().parse_into(exp.Condition, tokens, sql)
     except (ParseError, TokenError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, ParseError) else error
-        near = (
-            cause.errors[0]["highlight"] if isinstance(cause, ParseError) and cause.errors else sql
-        )
+        errors = cause.errors if isinstance(cause, ParseError) else []
+        near = errors[0]["highlight"] if errors else sql
         raise Unsupported(f"the syntax near '{near}'") from None
     if len(trees) != 1 or trees[0] is None:
         raise Unsupported("anything but one expression")
