@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -72,6 +73,18 @@ def wait_for(condition, *processes, seconds=180):
     raise AssertionError("waited in vain\n" + "\n".join(p.output for p in processes))
 
 
+def _stacks():
+    """Where the threads of each JVM that this test started are, without the frames of libraries."""
+    import psutil
+
+    jvms = [child for child in psutil.Process().children(recursive=True) if child.name() == "java"]
+    dumps = (subprocess.run(["jstack", str(jvm.pid)], capture_output=True) for jvm in jvms)
+    threads = (thread for dump in dumps for thread in dump.stdout.decode().split("\n\n"))
+    wanted = re.compile(r'"(main|Thread-|Executor task|dag-|shutdown|.*[Qq]ueryStage)|.*deadlock')
+    lines = (line for text in filter(wanted.match, threads) for line in text.splitlines()[:25])
+    return "\n".join(line[:160] for line in lines if "at scala." not in line)
+
+
 class Process(subprocess.Popen):
     """A command in a process group of its own, with its output in a file."""
 
@@ -88,7 +101,10 @@ class Process(subprocess.Popen):
 
     def finish(self, status=0):
         with self:
-            assert self.wait(600) == status, self.output
+            try:
+                assert self.wait(600) == status, self.output
+            except subprocess.TimeoutExpired:
+                raise AssertionError(f"it stands still:\n{self.output}\n{_stacks()}") from None
         return self.output
 
     def __exit__(self, *_):

@@ -15,7 +15,7 @@ from shardmill.ingest import sort
 from shardmill.kernels.arrays import Spans, Strings, empty, number_array, numbers_of, offsets_of
 from shardmill.kernels.jit import Bytes, Ints, OutBytes, OutInts, kernel
 from shardmill.kernels.memory import copy_bytes, load_word, store_word
-from shardmill.sources.joining import bundled
+from shardmill.sources.reader import bundled
 
 BLOCK_BYTES = 256 << 10  # Larger values burden the JVM's garbage collector.
 _ROW_HEAD = 16  # The id and the size of the cells.

@@ -18,10 +18,9 @@ from shardmill.engines.engine import Blocks, addressed, by_address, each_block
 from shardmill.kernels.arrays import Spans, Strings, numbers_of, offsets_of, single_chunk
 from shardmill.kernels.hashing import hash_rows, xxh64
 from shardmill.kernels.jit import Flags, Ints
-from shardmill.sources.batch import Batch, Request, root_names
-from shardmill.sources.input_batch import LINE_BITS, InputBatch
-from shardmill.sources.joining import bundled
+from shardmill.sources.batch import LINE_BITS, Batch, InputBatch, Request, root_names
 from shardmill.sources.json_values import Json
+from shardmill.sources.reader import bundled
 
 COUNTERS = -1
 """Their partition. Counts have the rank 0 in it, and rejects 1."""

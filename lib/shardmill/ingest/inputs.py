@@ -13,8 +13,8 @@ from shardmill.dataset.store import Day
 from shardmill.engines.choice import LazySpark
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import SideInput, Source
-from shardmill.sources.dates import filed_dates
-from shardmill.sources.listing import InputFile, Lister, NoInput, NoMarker, list_inputs
+from shardmill.sources.listing import Lister, NoInput, NoMarker, filed_dates, list_inputs
+from shardmill.sources.splits import InputFile
 
 _MAIN = "source"
 

@@ -18,8 +18,8 @@ from shardmill.kernels.hashing import as_fraction, hash_rows, scrambled, xxh64
 from shardmill.kernels.jit import Ints
 from shardmill.records.cells import encode_cells
 from shardmill.schema.splits import Splits
+from shardmill.sources.batch import InputBatch
 from shardmill.sources.faults import Faults, Report
-from shardmill.sources.input_batch import InputBatch
 from shardmill.steps.sample import NEGATIVE
 from shardmill.steps.step import CELLS, EARLIER_DAY, ID, POSITION, SPLIT, Columns, where
 

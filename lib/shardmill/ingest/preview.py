@@ -12,10 +12,9 @@ from shardmill.ingest.map_task import RowEncoder
 from shardmill.ingest.shuffle import applied
 from shardmill.kernels.arrays import Strings
 from shardmill.kernels.hashing import scrambled
-from shardmill.sources.input_batch import InputBatch
-from shardmill.sources.listing import InputFile
+from shardmill.sources.batch import InputBatch
 from shardmill.sources.reader import read_split
-from shardmill.sources.splits import FileSplit
+from shardmill.sources.splits import FileSplit, InputFile
 from shardmill.steps.step import CELLS
 
 _FILES = 3

@@ -8,11 +8,9 @@ from shardmill.engines.engine import Blocks, Engine, Task
 from shardmill.ingest.counters import COUNTERS, Counters, add_up
 from shardmill.ingest.job import Job
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Request
-from shardmill.sources.input_batch import InputBatch, read_splits
-from shardmill.sources.listing import InputFile
-from shardmill.sources.reader import cutting_test
-from shardmill.sources.splits import FileSplit, cut_from, plan_tasks
+from shardmill.sources.batch import InputBatch, Request
+from shardmill.sources.reader import cutting_test, read_splits
+from shardmill.sources.splits import FileSplit, InputFile, cut_from, plan_tasks
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

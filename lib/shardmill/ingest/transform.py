@@ -28,10 +28,9 @@ from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import portable_type
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Request
-from shardmill.sources.input_batch import InputBatch
-from shardmill.sources.joining import bundled
-from shardmill.sources.listing import InputFile
+from shardmill.sources.batch import InputBatch, Request
+from shardmill.sources.reader import bundled
+from shardmill.sources.splits import InputFile
 from shardmill.steps.history import check_known_at
 from shardmill.steps.step import where
 

@@ -18,7 +18,7 @@ from shardmill.ingest.sort import read_rows
 from shardmill.kernels.arrays import is_list, single_chunk
 from shardmill.kernels.hashing import hash_rows
 from shardmill.schema.schema import Schema
-from shardmill.sources.joining import bundled
+from shardmill.sources.reader import bundled
 from shardmill.stats.vocabularies import TYPES, Value, extend_vocabularies
 
 _TASK_BYTES = _HELD_BYTES = 128 << 20

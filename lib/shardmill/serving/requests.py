@@ -27,9 +27,9 @@ from shardmill.sources.formats.jsonl import parse_json_lines
 from shardmill.sources.json_scan import QUOTE
 from shardmill.sources.json_values import ABSENT, Json, pick_members
 from shardmill.sources.lines import Lines
-from shardmill.steps.group import as_lists, latest
 from shardmill.sources.listing import Lister, filed_dates, list_inputs
 from shardmill.sources.reader import format_named, format_of
+from shardmill.steps.group import as_lists, latest
 
 type Event = Mapping[str, Any] | str | bytes
 type Request = Event | Sequence[Event]

@@ -18,13 +18,10 @@ from shardmill.errors import InputError
 from shardmill.kernels.arrays import Strings, numbers_of
 from shardmill.schema.schema import spark_name
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Filed, Request, bind
-from shardmill.sources.input_batch import InputBatch
-from shardmill.sources.joining import bundled
+from shardmill.sources.batch import Filed, InputBatch, Request, bind
 from shardmill.sources.lines import Lines
-from shardmill.sources.listing import InputFile
-from shardmill.sources.reader import of_file, parse_lines, read_split
-from shardmill.sources.splits import FileSplit
+from shardmill.sources.reader import bundled, format_of, of_file, parse_lines, read_split
+from shardmill.sources.splits import FileSplit, InputFile
 from shardmill.sources.tabular import typed_batch
 
 type Parts = Iterator[pa.RecordBatch]
@@ -80,11 +77,12 @@ def read_files(
 
 
 def _way(file: InputFile, source: Source) -> Callable[..., FrameReader]:
-    if file.format == "parquet" and file.compression == "none":
+    reader = format_of(file).spark_reader
+    if reader == "parquet" and file.compression == "none":
         return _rows
     # Hadoop knows a codec by these endings alone, and would take any other file for plain text.
     is_known = file.compression == "none" or file.location.name.endswith((".gz", ".bz2"))
-    if file.format in ("jsonl", "regex") and source.encoding == "utf-8" and is_known:
+    if reader == "text" and source.encoding == "utf-8" and is_known:
         return _lines
     if file.size > _MOST_WHOLE_BYTES:
         raise InputError(
