@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import shardmill
-from shardmill.engines import engine as interface
+from shardmill.engines import progress
 from shardmill.engines.choice import LazySpark, open_engine
 from shardmill.engines.engine import addressed, by_address, each_block
 from shardmill.engines.spark.engine import LOCAL_SHUFFLE, settings
@@ -77,7 +77,7 @@ def test_progress_goes_to_the_log_where_there_is_no_terminal(monkeypatch, caplog
             time.sleep(0.01)
         yield from ()
 
-    monkeypatch.setattr(interface, "_LOGGED_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "_LOGGED_SECONDS", 0.01)
     caplog.set_level(logging.INFO, "shardmill")
     with open_engine(LazySpark(), "a day", needs_spark=False) as engine:
         engine.map(task, [0])

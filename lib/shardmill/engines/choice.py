@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill.engines.engine import Engine
 from shardmill.engines.local import LocalEngine
+from shardmill.engines.progress import showing_progress
 from shardmill.engines.spark.session import active_session, is_submitted, start_spark
 
 if TYPE_CHECKING:
@@ -53,5 +54,5 @@ def open_engine(spark: LazySpark, label: str, *, needs_spark: bool) -> Iterator[
         opening = SparkEngine.open(session)
     else:
         opening = LocalEngine.open()
-    with opening as engine, engine.showing_progress(label):
+    with opening as engine, showing_progress(label, engine.count_tasks):
         yield engine

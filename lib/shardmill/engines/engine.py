@@ -1,17 +1,12 @@
 """The Engine interface, and the blocks that its tasks exchange."""
 
-import logging
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
-from tqdm import tqdm
 
-from shardmill.engines.background import repeating
 from shardmill.kernels.arrays import Strings, number_array, numbers_of
 from shardmill.kernels.jit import Ints
 
@@ -19,7 +14,6 @@ BLOCKS = pa.schema({"partition": pa.int32(), "rank": pa.int32(), "block": pa.bin
 type Blocks = Iterator[pa.RecordBatch]
 """Batches of `BLOCKS`. A block is any bytes, addressed to a partition and to a rank within it."""
 type Task[T] = Callable[[T], Blocks]
-_QUIET_SECONDS, _LOGGED_SECONDS = 3, 10
 
 
 class Engine[Stage](ABC):
@@ -53,28 +47,6 @@ class Engine[Stage](ABC):
     @abstractmethod
     def count_tasks(self) -> tuple[int, int]:
         """How many have finished, and how many are known so far."""
-
-    @contextmanager
-    def showing_progress(self, label: str) -> Iterator[None]:
-        """A terminal gets a bar, and a log a line now and then."""
-        bar = tqdm(
-            desc=label,
-            unit="task",
-            leave=False,
-            delay=_QUIET_SECONDS,
-            disable=None,
-            file=sys.stderr,
-        )
-
-        def show() -> None:
-            done, bar.total = self.count_tasks()
-            if not bar.disable:
-                bar.update(done - bar.n)
-            elif bar.total:
-                logging.getLogger("shardmill").info("%s: %d of %d tasks", label, done, bar.total)
-
-        with bar, repeating(show, _LOGGED_SECONDS if bar.disable else 0.5):
-            yield
 
 
 def addressed(blocks: Strings, partitions: Ints | int, ranks: Ints | int = 0) -> pa.RecordBatch:

@@ -9,8 +9,8 @@ from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.run import Allowed, Run, now
 from shardmill.dataset.storage import as_os_errors
 from shardmill.dataset.store import Day, Store, day_name
-from shardmill.engines.background import repeating
 from shardmill.engines.choice import LazySpark, open_engine
+from shardmill.engines.progress import repeating
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.ingest.commit import commit
 from shardmill.ingest.inputs import InputFinder, Inputs
