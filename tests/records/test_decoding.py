@@ -56,6 +56,17 @@ def test_steps_of_unequal_width_need_a_nested_shape(mill):
     assert mill.rows() == [{"v": [[1, 2], [], [3]]}]
 
 
+@pytest.mark.parametrize("others", [[], [1]])
+@pytest.mark.parametrize("wrong", [("bytes", "x"), ("float", 1)])
+def test_row_lengths_that_are_not_integers_reject_only_their_record(mill, wrong, others):
+    lengths = [wrong, *(("int64", length) for length in others)]
+    records = [feature("v", "int64", 7) + feature("v.row_lengths_1", *pair) for pair in lengths]
+    joined = [record.replace("} }features {", "}") for record in records]
+    write_examples(mill.log("a.tfrecord", ""), [*joined, ""])
+    manifest = mill.build({"v": {"type": "int64", "shape": [None, None]}}, max_rejected=1)
+    assert (manifest.rows.rejected, manifest.rows.written) == (1, 1 + len(others))
+
+
 @given(schemas_with_rows())
 @settings(max_examples=20)
 def test_our_framing_is_tensorflows_byte_for_byte(tmp_path_factory, case):

@@ -90,6 +90,23 @@ def list_parts(lists: pa.Array) -> tuple[Ints, pa.Array]:
     return offsets_of(lengths), lists.flatten()
 
 
+def unnested(lists: pa.Array, rank: int) -> tuple[list[Ints], pa.Array]:
+    """The offsets of each of `rank` levels of lists, outermost first, and the values inside."""
+    levels = []
+    for _ in range(rank):
+        offsets, lists = list_parts(lists)
+        levels.append(offsets)
+    return levels, lists
+
+
+def nested(values: pa.Array, levels: Sequence[Ints | int]) -> pa.Array:
+    """The reverse of `unnested`. A level whose lists have one length may be just that number."""
+    for level in reversed(levels):
+        offsets = np.arange(0, len(values) + 1, level) if isinstance(level, int) else level
+        values = list_array(offsets, values)
+    return values
+
+
 def with_children(values: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """Structs, maps or lists with their fields, keys and items changed, in that order."""
     if pa.types.is_struct(values.type):

@@ -1,4 +1,4 @@
-"""Machine operations for kernels, which NumPy's indexing cannot express or makes slower."""
+"""Loads, stores and bit operations for kernels that NumPy's indexing cannot express or slows."""
 
 from collections.abc import Callable
 from typing import Any, cast

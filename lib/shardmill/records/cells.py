@@ -2,7 +2,7 @@
 
 A row holds one cell for each slot of the schema: a varint, 0 for an absent value or else the
 size plus one, then the value as protobuf spells it. Keys and nesting are left for `assemble` to
-add, so a row crosses the shuffle at half the size of its record. Rows of two schemas, put end to
+add, so a row is shuffled at half the size of its record. Rows of two schemas, put end to
 end, are rows of the two schemas together.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.kernels.arrays import Spans, Strings, empty, is_present, list_parts, numbers_of
+from shardmill.kernels.arrays import Spans, Strings, empty, is_present, numbers_of, unnested
 from shardmill.kernels.jit import Bytes, Flags, Ints, OutBytes, OutInts, kernel
 from shardmill.kernels.memory import append, prefetch
 from shardmill.records.wire import FIRST, KIND_TAGS, put_field_head, put_varint, varint_size
@@ -36,7 +36,7 @@ def encode_cells(schema: Schema, columns: Mapping[str, pa.Array]) -> Strings:
     np.cumsum(offsets, out=offsets)
     rows, cursors = empty(offsets[-1], np.uint8), offsets[:-1].copy()
     for values, present in cells:
-        _place(values.data, values.offsets, present, cursors, offsets[1:], rows)
+        _put_cells(values.data, values.offsets, present, cursors, offsets[1:], rows)
     return Strings(rows, offsets)
 
 
@@ -50,10 +50,7 @@ def join_cells(first: Spans, second: Spans) -> Spans:
 
 def _slot_values(schema: Schema, name: str, column: pa.Array) -> Iterator[Strings]:
     feature = schema.features[name]
-    levels = []
-    for _ in feature.shape:
-        offsets, column = list_parts(column)
-        levels.append(offsets)
+    levels, column = unnested(column, len(feature.shape))
     for slot in schema.slots(name):
         if slot.lengths_of is not None:
             lengths = _varints(np.diff(levels[slot.lengths_of]))
@@ -126,7 +123,7 @@ def _add_sizes(offsets: Ints, present: Flags, sizes: OutInts) -> None:
 
 
 @kernel
-def _place(
+def _put_cells(
     data: Bytes, offsets: Ints, present: Flags, cursors: OutInts, ends: Ints, out: OutBytes
 ) -> None:
     for row in range(len(cursors)):

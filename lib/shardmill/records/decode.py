@@ -1,35 +1,57 @@
 """Records back to Arrow columns of the schema's types."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.kernels.arrays import Spans, is_present, list_parts, number_array, numbers_of
-from shardmill.kernels.jit import Flags, Ints
-from shardmill.records.defaults import with_defaults
-from shardmill.records.examples import DecodeError, Examples, only_values
-from shardmill.records.flat import FlatReader
-from shardmill.records.raw import unpack_tensors
-from shardmill.schema.feature import Column, batch_rows
+from shardmill.kernels.arrays import (
+    Spans,
+    Strings,
+    empty,
+    is_present,
+    list_array,
+    list_parts,
+    nested,
+    not_utf8,
+    number_array,
+    numbers_of,
+)
+from shardmill.kernels.jit import Bytes, Ints
+from shardmill.records.assemble import encode
+from shardmill.records.examples import DecodeError, Examples, read_column
+from shardmill.records.scan import WORD, read_flat
+from shardmill.records.wire import FIRST, KIND_TAGS, THIRD
+from shardmill.schema.feature import Column, Feature, batch_rows
 from shardmill.schema.schema import ROW_COUNT, Schema, arrow_type
-from shardmill.schema.slots import Kind, kind_of
 
 
 class Decoder:
-    """Gives the rows of some records as `schema.arrow_schema()`, with the defaults filled in."""
+    """Gives the rows of some records as `schema.arrow_schema()`, with the defaults filled in.
+
+    Most features are flat: their values are one list under one key. Those are all read in one
+    call, because a call for each would cost more than the reading.
+    """
 
     def __init__(self, schema: Schema) -> None:
         self._schema, self._stored = schema, schema.as_stored
-        self._flat, self._arrow_schema = FlatReader(schema), schema.arrow_schema()
-        self._keys = [*self._flat.features, *(slot.key for slot in self._stored.slots())]
+        self._arrow_schema = schema.arrow_schema()
+        self._flat = {n: f for n, f in schema.features.items() if _is_flat(self._stored, n)}
+        self._keys = [*self._flat, *(slot.key for slot in self._stored.slots())]
+        self._defaults, spans = _defaults_of(schema.unpacked.only(*self._flat))
+        plan = [
+            (KIND_TAGS[schema.slots(name)[0].kind], _width(f), f.is_ragged, *spans[name])
+            for name, f in self._flat.items()
+        ]
+        self._plan = np.array(plan, np.int64).reshape(-1, 5)
 
     def __call__(self, records: Spans) -> pa.RecordBatch:
         examples, is_packed = Examples(records, self._keys), self._schema.rows_per_record > 1
         examples.check()
         held = self._rows_held(examples) if is_packed else np.ones(records.size, np.int64)
-        columns = self._flat(examples, held)
-        for name in (name for name in self._schema.features if name not in self._flat.features):
+        columns = dict(self._flat_columns(examples, held))
+        for name in (name for name in self._schema.features if name not in self._flat):
             column = self._column(examples, name)
             columns[name] = self._unpacked(name, column, held) if is_packed else column
         in_order = [columns[name] for name in self._schema.features]
@@ -39,6 +61,25 @@ class Decoder:
         """In batches that stay small when the defaults are filled in."""
         size = max(batch_rows(self._schema.features.values()) // self._schema.rows_per_record, 1)
         return (self(records) for chunk in chunks for records in chunk.slices(size))
+
+    def _flat_columns(self, examples: Examples, held: Ints) -> Iterator[tuple[str, pa.Array]]:
+        """Record i holds `held[i]` rows."""
+        starts, ends = (grid[: len(self._plan)] for grid in examples.features)
+        kinds, _, is_ragged, default_starts, default_ends = self._plan.T
+        sizes = ends.sum(1) - starts.sum(1) + (default_ends - default_starts) * held.sum()
+        # A byte can hold an integer, and two can hold a text.
+        out = empty((sizes * np.where(kinds == THIRD, WORD, 1) + WORD).sum(), np.uint8)
+        bounds = empty((sizes[kinds == FIRST] // 2 + 1).sum() + 1)
+        lists = np.zeros((is_ragged.sum(), len(held) + 1), np.int64)
+        extents = np.empty((len(self._plan), 3), np.int64)
+        records = examples.data, starts, ends, held
+        unfit = read_flat(*records, self._plan, self._defaults, out, bounds, lists, extents)
+        if unfit >= 0:
+            raise _unfit(list(self._flat)[unfit])
+        offsets = iter(lists)
+        for (name, feature), extent in zip(self._flat.items(), extents.tolist(), strict=True):
+            values = _values(name, feature, out, bounds, *extent)
+            yield name, nested(values, [size or next(offsets) for size in feature.shape])
 
     def _column(self, examples: Examples, name: str) -> pa.Array:
         feature = self._stored.features[name]
@@ -50,11 +91,11 @@ class Decoder:
         examples.check()
         stored_types = (arrow_type(feature), arrow_type(Column(type="bytes", shape=feature.shape)))
         if unfit.any() or values.type not in stored_types[: 1 + (feature.type == "string")]:
-            raise DecodeError.unfit(name)
+            raise _unfit(name)
         try:
             return with_defaults(values.cast(stored_types[0]), feature)
         except pa.ArrowInvalid:
-            raise DecodeError.not_text(name) from None
+            raise _not_text(name) from None
 
     def _rows_held(self, examples: Examples) -> Ints:
         held = numbers_of(self._column(examples, ROW_COUNT))
@@ -66,26 +107,63 @@ class Decoder:
         feature, (offsets, rows) = self._schema.features[name], list_parts(lists)
         lengths = np.diff(offsets)
         if ((lengths != held) & ((lengths > 0) | feature.is_required)).any():
-            raise DecodeError.unfit(name)
+            raise _unfit(name)
         if lengths.all():
             return rows
         given = (lengths > 0).repeat(held)  # Records from before the feature was added lack it.
         return with_defaults(rows.take(number_array(given.cumsum() - 1, given)), feature)
 
 
-def read_column(
-    examples: Examples, key: str, column: Column, *, raw: bool
-) -> tuple[pa.Array, Flags]:
-    """A key's values in the column's shape, of any outer length; and the records that misfit."""
-    kind: Kind = "bytes" if raw else kind_of(column)
-    values, unfit = examples.read(key, () if raw else column.shape[1:], kind)
-    if raw:
-        blobs, several = only_values(values)
-        if blobs.type != pa.large_binary():
-            return pa.nulls(len(blobs), arrow_type(column)), unfit | is_present(values)
-        values, wrong_size = unpack_tensors(blobs, column)
-        unfit |= several | wrong_size
-    if not column.shape:
-        values, several = only_values(values)
-        unfit |= several
-    return values, unfit
+def with_defaults(values: pa.Array, feature: Feature) -> pa.Array:
+    """The values with the default, or an empty list, for each missing one."""
+    if not values.null_count or feature.is_required:
+        return values
+    if (default := feature.default_array) is None:
+        return list_array(*list_parts(values))
+    flat = default.ravel()
+    filler = pa.array(flat, pa.large_string()) if flat.dtype.kind == "O" else number_array(flat)
+    filler = nested(filler, default.shape).cast(values.type)
+    choices = np.where(is_present(values), np.arange(len(values)), len(values))
+    return pa.concat_arrays([values, filler]).take(number_array(choices))
+
+
+def _is_flat(schema: Schema, name: str) -> bool:
+    feature, slots = schema.features[name], schema.slots(name)
+    return len(slots) == 1 and not (slots[0].stepped or feature.encoding)
+
+
+def _width(feature: Feature) -> int:
+    """How many values make a row, or an item of a list of any length."""
+    return math.prod(size or 1 for size in feature.shape)
+
+
+def _defaults_of(schema: Schema) -> tuple[Bytes, dict[str, tuple[int, int]]]:
+    """A record of the defaults, and the bounds of each in it, which are equal if it has none."""
+    columns = {
+        name: with_defaults(pa.nulls(1, arrow_type(feature)), feature)
+        for name, feature in schema.features.items()
+        if feature.default_array is not None
+    }
+    record = encode(schema.only(*columns), columns) if columns else pa.array([b""])
+    examples = Examples(Strings.of(record).spans(), schema.features)
+    bounds = zip(*(grid[:, 0].tolist() for grid in examples.features), strict=True)
+    return examples.data, dict(zip(schema.features, bounds, strict=False))
+
+
+def _values(
+    name: str, feature: Feature, out: Bytes, bounds: Ints, start: int, bound: int, count: int
+) -> pa.Array:
+    if (dtype := feature.dtype).kind != "O":
+        return number_array(np.frombuffer(out, dtype, count, start))
+    texts, is_text = Strings(out, bounds[bound : bound + count + 1]), feature.type == "string"
+    if is_text and out[start : texts.offsets[-1]].max(initial=0) > 127 and not_utf8(texts).any():
+        raise _not_text(name)
+    return texts.to_arrow(text=is_text)
+
+
+def _unfit(name: str) -> DecodeError:
+    return DecodeError(f"a record's '{name}' is not what the schema says")
+
+
+def _not_text(name: str) -> DecodeError:
+    return DecodeError(f"a record's '{name}' is not UTF-8 text")

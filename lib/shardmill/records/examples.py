@@ -1,5 +1,6 @@
 """Serialized Examples and SequenceExamples, ours or anyone's, read as Arrow lists."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,19 +9,23 @@ import pyarrow as pa
 
 from shardmill.kernels.arrays import (
     Spans,
+    Strings,
     any_in,
     empty,
     is_present,
     list_array,
+    nested,
     number_array,
     numbers_of,
     offsets_of,
 )
-from shardmill.kernels.jit import Flags, Grid, Ints
+from shardmill.kernels.jit import Bytes, Flags, Grid, Ints
 from shardmill.records import scan
 from shardmill.records.names import name_table
 from shardmill.records.wire import KIND_TAGS
-from shardmill.schema.slots import Kind, lengths_key
+from shardmill.schema.feature import Column
+from shardmill.schema.schema import arrow_type
+from shardmill.schema.slots import Kind, kind_of, lengths_key
 
 _BYTES, _FLOAT, _INT = KIND_TAGS["bytes"], KIND_TAGS["float"], KIND_TAGS["int64"]
 _MOST_OTHER_KEYS = 1 << 14
@@ -28,14 +33,6 @@ _MOST_OTHER_KEYS = 1 << 14
 
 class DecodeError(ValueError):
     """Records do not hold what their schema says. The caller knows which file they are from."""
-
-    @classmethod
-    def unfit(cls, name: str) -> DecodeError:
-        return cls(f"a record's '{name}' is not what the schema says")
-
-    @classmethod
-    def not_text(cls, name: str) -> DecodeError:
-        return cls(f"a record's '{name}' is not UTF-8 text")
 
 
 class _Flat(NamedTuple):
@@ -50,13 +47,13 @@ class _Flat(NamedTuple):
 
 
 class Examples:
-    """A batch of records, with the places of the wanted keys found in each."""
+    """A batch of records, and where the wanted keys are in each."""
 
     def __init__(self, records: Spans, keys: Iterable[str]) -> None:
         self.data = records.data
         self._index = {key: index for index, key in enumerate(dict.fromkeys(keys))}
         self._rows = len(self._index) + 1  # The last stands for any other key.
-        # With a width of a power of two, all rows would compete for the same places in the cache.
+        # With a width of a power of two, all rows would compete for the same lines of the cache.
         shape = (2 * self._rows, records.size | 8)
         self._starts, self._ends = (empty(shape[0] * shape[1]).reshape(shape) for _ in range(2))
         self._starts[:] = self._ends[:] = scan.ABSENT
@@ -116,41 +113,40 @@ class Examples:
     ) -> tuple[pa.Array | None, Flags]:
         stepped = self.is_stepped(key)
         items, counts, steps, present, unfit, _ = self._flat(key, kind, stepped, skipped)
-        levels, wrong = [], np.zeros(len(counts), bool)
+        levels: list[Ints | int] = []
+        wrong = np.zeros(len(counts), bool)
         for dimension in reversed(range(1 + stepped, len(inner) + 1)):
             if size := inner[dimension - 1]:
                 wrong |= counts % size != 0
                 counts = counts // size
-                levels.append(np.arange(counts.sum() + 1) * size)
+                levels.insert(0, size)
                 continue
             lengths = self._flat(lengths_key(key, dimension), "int64", stepped, skipped)
             if steps is not None and lengths.steps is not None and (steps != lengths.steps).any():
                 return None, np.not_equal(np.diff(steps), np.diff(lengths.steps))
+            if (not_ints := (lengths.kinds != _INT) & (lengths.counts > 0)).any():
+                return None, not_ints if steps is None else any_in(not_ints, steps)
             unfit |= lengths.unfit
-            sizes = numbers_of(lengths.values)
             # A size out of range is replaced by one that cannot add up, and cannot overflow.
-            in_range = (sizes >= 0) & (sizes <= len(self.data)) & (sizes.dtype == np.int64)
-            levels.append(
-                offsets_of(np.where(in_range, sizes, len(self.data) + 1).astype(np.int64))
-            )
-            wrong |= np.diff(levels[-1][offsets_of(lengths.counts)]) != counts
+            sizes, too_many = numbers_of(lengths.values), len(self.data) + 1
+            offsets = offsets_of(np.where(sizes < 0, too_many, sizes.clip(max=too_many)))
+            levels.insert(0, offsets)
+            wrong |= np.diff(offsets[offsets_of(lengths.counts)]) != counts
             counts = lengths.counts
         if steps is not None:
             if not inner or inner[0]:
                 wrong |= counts != (inner[0] if inner else 1)
-            levels += [offsets_of(counts)] if inner else []
+            levels = [offsets_of(counts), *levels] if inner else levels
             wrong, counts = any_in(wrong, steps), np.diff(steps)
         if (unfit := unfit | wrong).any():
             return None, unfit
-        for offsets in levels:
-            items = list_array(offsets, items)
-        return list_array(offsets_of(counts), items, present), unfit
+        return list_array(offsets_of(counts), nested(items, levels), present), unfit
 
     def _flat(self, key: str, kind: Kind, stepped: bool, skipped: Flags) -> _Flat:
         index, records = self._index.get(key, self._rows - 1), slice(len(skipped))
-        place, other = ((index + self._rows * part, records) for part in (stepped, not stepped))
-        starts = self._starts[place]
-        ends = np.where(skipped, starts, self._ends[place])
+        own, other = ((index + self._rows * part, records) for part in (stepped, not stepped))
+        starts = self._starts[own]
+        ends = np.where(skipped, starts, self._ends[own])
         present = (starts >= 0) & ~skipped
         unfit = (self._starts[other] >= 0) & (starts < 0) & ~skipped
         room, steps = int((ends - starts).sum()) + 1, None
@@ -159,44 +155,73 @@ class Examples:
             scan.split_steps(self.data, starts, ends, steps, *bounds, self.damaged)
             starts, ends = (bound[: steps[-1]] for bound in bounds)
 
-        kinds, offsets = empty(len(starts)), empty(len(starts) + 1)
-        first, second = empty(room), empty(room // 2)
-        scan.read_features(self.data, starts, ends, kinds, offsets, first, second)
-        counts = np.diff(offsets)
-        values, other_kind = self._values(kinds, counts, first[: offsets[-1]], second, kind)
+        kinds, counts, sizes = (empty(len(starts)) for _ in range(3))
+        out, edges = empty(room * scan.WORD, np.uint8), empty(room)
+        scan.read_features(self.data, starts, ends, kinds, counts, sizes, out, edges)
+        values, other_kind = _values(kinds, counts, sizes, out[: sizes.sum()], edges, kind)
         if steps is None:
             self.damaged |= kinds == scan.DAMAGED
             return _Flat(values, counts, None, present & (kinds > 0), unfit | other_kind, kinds)
         self.damaged |= any_in(kinds == scan.DAMAGED, steps)
         return _Flat(values, counts, steps, present, unfit | any_in(other_kind, steps), kinds)
 
-    def _values(
-        self, kinds: Ints, counts: Ints, words: Ints, ends: Ints, kind: Kind
-    ) -> tuple[pa.Array, Flags]:
-        has = {tag: (kinds == tag) & (counts > 0) for tag in KIND_TAGS.values()}
-        found = {tag for tag in has if has[tag].any()} or {KIND_TAGS[kind]}
-        nothing = np.zeros(len(kinds), bool)
-        if found == {_BYTES}:
-            return Spans(self.data, words, ends[: len(words)]).gather().to_arrow(), nothing
-        if _BYTES in found:
-            return number_array(words), has[_FLOAT] | has[_INT] if kind == "bytes" else has[_BYTES]
-        if found == {_INT}:
-            return number_array(words.copy()), nothing
-        floats = words.astype(np.uint32).view(np.float32)
-        if found == {_FLOAT}:
-            return number_array(floats), nothing
-        # Writers that go by Python's types store 1 as an integer and 1.5 as a float.
-        is_int = np.repeat(kinds == _INT, counts)
-        inexact = is_int & ((words > 2**53) | (words < -(2**53)))
-        with np.errstate(invalid="ignore"):
-            both = np.where(is_int, words, floats)
-        return number_array(both), any_in(inexact, offsets_of(counts))
+
+def read_column(
+    examples: Examples, key: str, column: Column, *, raw: bool
+) -> tuple[pa.Array, Flags]:
+    """A key's values in the column's shape, of any outer length; and the records that misfit."""
+    kind: Kind = "bytes" if raw else kind_of(column)
+    values, unfit = examples.read(key, () if raw else column.shape[1:], kind)
+    if raw:
+        blobs, several = _only_values(values)
+        if blobs.type != pa.large_binary():
+            return pa.nulls(len(blobs), arrow_type(column)), unfit | is_present(values)
+        values, wrong_size = _tensors(blobs, column)
+        unfit |= several | wrong_size
+    if not column.shape:
+        values, several = _only_values(values)
+        unfit |= several
+    return values, unfit
 
 
-def only_values(lists: pa.Array) -> tuple[pa.Array, Flags]:
+def _values(
+    kinds: Ints, counts: Ints, sizes: Ints, data: Bytes, edges: Ints, kind: Kind
+) -> tuple[pa.Array, Flags]:
+    """What `read_features` read as one array, and the Features that cannot be part of it."""
+    has = {tag: (kinds == tag) & (counts > 0) for tag in KIND_TAGS.values()}
+    found = {tag for tag in has if has[tag].any()} or {KIND_TAGS[kind]}
+    total, nothing = counts.sum(), np.zeros(len(kinds), bool)
+    # The buffers are mostly spare room, which a view would keep alive.
+    if found == {_BYTES}:
+        return Strings(data.copy(), edges[: total + 1].copy()).to_arrow(), nothing
+    if len(found) == 1:
+        return number_array(data.view(np.int64 if _INT in found else np.float32).copy()), nothing
+    is_int, ints = np.repeat(kinds == _INT, counts), np.zeros(total, np.int64)
+    ints[is_int] = data[np.repeat(kinds == _INT, sizes)].view(np.int64)
+    if _BYTES in found:
+        return number_array(ints), has[_FLOAT] | has[_INT] if kind == "bytes" else has[_BYTES]
+    # Writers that go by Python's types store 1 as an integer and 1.5 as a float.
+    both, inexact = ints.astype(np.float64), (ints > 2**53) | (ints < -(2**53))
+    with np.errstate(invalid="ignore"):
+        both[~is_int] = data[np.repeat(kinds == _FLOAT, sizes)].view(np.float32)
+    return number_array(both), any_in(inexact, offsets_of(counts))
+
+
+def _only_values(lists: pa.Array) -> tuple[pa.Array, Flags]:
     """Each list's one value, null for an empty list; and the lists that hold more."""
     offsets = numbers_of(lists.offsets)
     counts = np.diff(offsets) * is_present(lists)
     if (counts == 1).all():
         return lists.flatten(), counts > 1
     return lists.values.take(number_array(offsets[:-1], counts == 1)), counts > 1
+
+
+def _tensors(blobs: pa.Array, column: Column) -> tuple[pa.Array, Flags]:
+    """Little-endian tensors as lists of any outer length, and the blobs of an impossible size."""
+    inner = [size for size in column.shape[1:] if size]
+    row_bytes = math.prod(inner) * column.dtype.itemsize
+    lengths, rest = np.divmod(np.diff(Strings.of(blobs).offsets), row_bytes)
+    unfit = rest != 0
+    data, offsets = Strings.of(blobs.filter(~unfit) if unfit.any() else blobs)
+    items = nested(number_array(data[offsets[0] : offsets[-1]].view(column.dtype)), inner)
+    return list_array(offsets_of(lengths * ~unfit), items, is_present(blobs) & ~unfit), unfit

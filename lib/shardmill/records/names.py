@@ -29,10 +29,10 @@ def name_table(names: Sequence[str]) -> Names:
 def _name_table(names: tuple[str, ...]) -> Names:
     strings = Strings.of(pa.array(names, pa.large_string()))
     table = np.full(4 << len(names).bit_length(), -1, np.int64)
-    for index, place in enumerate(xxh64(strings.spans(), 0) % len(table)):
-        while table[place] >= 0:
-            place = (place + 1) % len(table)
-        table[place] = index
+    for index, slot in enumerate(xxh64(strings.spans(), 0) % len(table)):
+        while table[slot] >= 0:
+            slot = (slot + 1) % len(table)
+        table[slot] = index
     return Names(*strings, table)
 
 
@@ -54,8 +54,8 @@ def find_name(
     """The index of the name data[start:end], or -1. A right guess saves the hashing."""
     if guess < len(offsets) - 1 and _is_name(text, offsets, guess, data, start, end):
         return guess
-    place = hash_span(data, start, end, 0) & (len(table) - 1)
-    while table[place] >= 0 and not _is_name(text, offsets, table[place], data, start, end):
-        place = (place + 1) & (len(table) - 1)
-    index: int = table[place]
+    slot = hash_span(data, start, end, 0) & (len(table) - 1)
+    while table[slot] >= 0 and not _is_name(text, offsets, table[slot], data, start, end):
+        slot = (slot + 1) & (len(table) - 1)
+    index: int = table[slot]
     return index

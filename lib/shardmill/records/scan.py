@@ -1,20 +1,23 @@
 """Kernels that walk serialized Examples. Every length is checked against its enclosing field."""
 
-from shardmill.kernels.jit import Bytes, Ints, OutFlags, OutGrid, OutInts, helper, kernel
-from shardmill.kernels.memory import byte_at
-from shardmill.records.names import find_name
-from shardmill.records.wire import (
-    FIRST,
-    FIXED32,
-    SECOND,
-    THIRD,
-    VARINT,
-    read_field,
-    read_varint,
+from shardmill.kernels.jit import (
+    Bytes,
+    Grid,
+    Ints,
+    OutBytes,
+    OutFlags,
+    OutGrid,
+    OutInts,
+    helper,
+    kernel,
 )
+from shardmill.kernels.memory import append, prefetch, store_word
+from shardmill.records.names import find_name
+from shardmill.records.wire import FIRST, FIXED32, SECOND, THIRD, VARINT, read_field, read_varint
 
 ABSENT, NO_KIND, DAMAGED = -1, 0, -1
-ONE_INT, ONE_FLOAT = 8 | VARINT, 8 | FIXED32  # Numbers may also come unpacked.
+WORD = 8
+_ONE_INT, _ONE_FLOAT = 8 | VARINT, 8 | FIXED32  # Numbers may also come unpacked.
 
 
 @helper
@@ -64,8 +67,8 @@ def locate_features(
                     continue
                 name = find_name(names, name_offsets, table, guess, data, key, key_end)
                 if name >= 0:
-                    guess, place = name + 1, name + len(value_starts) // 2 * (section == SECOND)
-                    value_starts[place, record], value_ends[place, record] = value, value_end
+                    guess, row = name + 1, name + len(value_starts) // 2 * (section == SECOND)
+                    value_starts[row, record], value_ends[row, record] = value, value_end
                 elif others < other_keys.shape[1]:
                     other_keys[0, others], other_keys[1, others] = key, key_end
                     others += 1
@@ -96,32 +99,44 @@ def split_steps(
 
 
 @helper
-def _read_list(
-    data: Bytes, at: int, end: int, kind: int, count: int, values: OutInts, value_ends: OutInts
-) -> int:
-    """Append a list's values, and return the new count, or -1 if the list is damaged."""
+def _read_feature(
+    data: Bytes, at: int, end: int, only: int, out: OutBytes, to: int, bounds: OutInts, bound: int
+) -> tuple[int, int, int]:
+    """Append a Feature's values at `to`. Returns its kind's tag, their end and their number.
+
+    Numbers become int64s or float32s, and the ends of byte strings follow `bounds[bound]`. With a
+    kind as `only`, any other field is damage. With NO_KIND, unknown fields are skipped, and the
+    last kind counts, as in protobuf.
+    """
+    first, kind, count = to, NO_KIND, 0
     while at < end:
-        tag, start, at = read_field(data, at, end)
-        if kind == FIRST and tag == FIRST:
-            values[count], value_ends[count] = start, at
-            count += 1
-        elif kind == SECOND and tag in (FIRST, ONE_FLOAT):
-            if (at - start) % 4:
-                return DAMAGED
-            for first in range(start, at, 4):
-                values[count] = 0
-                for byte in range(4):
-                    values[count] |= byte_at(data, first + byte) << (8 * byte)
-                count += 1
-        elif kind == THIRD and tag in (FIRST, ONE_INT):
-            while start < at:
-                values[count], start = read_varint(data, start, at)
-                if start < 0:
-                    return DAMAGED
-                count += 1
-        elif tag < 0:
-            return DAMAGED
-    return count
+        tag, item, at = read_field(data, at, end)
+        if tag < 0 or (only and tag != only):
+            return DAMAGED, first, 0
+        if tag != FIRST and tag != SECOND and tag != THIRD:
+            continue
+        if tag != kind:
+            kind, to, count = tag, first, 0
+        while item < at:
+            field, start, item = read_field(data, item, at)
+            if kind == FIRST and field == FIRST:
+                to, count = append(out, to, len(out), data, start, item - start), count + 1
+                bounds[bound + count] = to
+            elif kind == SECOND and field in (FIRST, _ONE_FLOAT):
+                if (item - start) & 3:
+                    return DAMAGED, first, 0
+                to = append(out, to, len(out), data, start, item - start)
+                count += (item - start) >> 2
+            elif kind == THIRD and field in (FIRST, _ONE_INT):
+                while start < item:
+                    value, start = read_varint(data, start, item)
+                    if start < 0:
+                        return DAMAGED, first, 0
+                    store_word(out, to, value)
+                    to, count = to + WORD, count + 1
+            elif field < 0 or only:
+                return DAMAGED, first, 0
+    return kind, to, count
 
 
 @kernel
@@ -130,20 +145,54 @@ def read_features(
     starts: Ints,
     ends: Ints,
     kinds: OutInts,
-    offsets: OutInts,
-    values: OutInts,
-    value_ends: OutInts,
+    counts: OutInts,
+    sizes: OutInts,
+    out: OutBytes,
+    bounds: OutInts,
 ) -> None:
-    """Read each Feature's kind tag and values: integers, the bits of floats, or bounds of bytes."""
-    offsets[0] = 0
+    """Lay Features of any kinds end to end in `out`, and note each one's values and bytes."""
+    to = total = bounds[0] = 0
     for i in range(len(starts)):
-        at, kind, count = starts[i], NO_KIND, offsets[i]
-        while at < ends[i] and kind != DAMAGED:
-            tag, start, at = read_field(data, at, ends[i])
-            if tag in (FIRST, SECOND, THIRD):
-                count = count if tag == kind else offsets[i]
-                count = _read_list(data, start, at, tag, count, values, value_ends)
-                kind = tag
-            if tag < 0 or count < 0:
-                kind, count = DAMAGED, offsets[i]
-        kinds[i], offsets[i + 1] = kind, count
+        kind, end, count = _read_feature(data, starts[i], ends[i], NO_KIND, out, to, bounds, total)
+        kinds[i], counts[i], sizes[i] = kind, count, end - to
+        to, total = end, total + count
+
+
+@kernel
+def read_flat(
+    data: Bytes,
+    starts: Grid,
+    ends: Grid,
+    held: Ints,
+    plan: Grid,
+    defaults: Bytes,
+    out: OutBytes,
+    bounds: OutInts,
+    lists: OutGrid,
+    extents: OutGrid,
+) -> int:
+    """Lay whole columns end to end in `out`. Returns the first that does not fit, or -1.
+
+    `extents` gets where each starts in `out` and in `bounds`, and its number of values.
+    """
+    to = bound = ragged = 0
+    for slot in range(len(plan)):
+        kind, width, is_ragged, fill, fill_end = plan[slot]
+        to = extents[slot, 0] = bounds[bound] = (to + WORD - 1) & -WORD
+        total, firsts, lasts = 0, starts[slot], ends[slot]
+        for record in range(len(held)):
+            prefetch(data, firsts[min(record + 16, len(held) - 1)])
+            at, end = firsts[record], lasts[record]
+            found, to, count = _read_feature(data, at, end, kind, out, to, bounds, bound + total)
+            for _ in range(0 if count else held[record]):
+                at = bound + total + count
+                _, to, more = _read_feature(defaults, fill, fill_end, kind, out, to, bounds, at)
+                count += more
+            total += count
+            if found == DAMAGED or (count % width if is_ragged else count - width * held[record]):
+                return slot
+            if is_ragged:
+                lists[ragged, record + 1] = total // width
+        extents[slot, 1], extents[slot, 2] = bound, total
+        bound, ragged = bound + (total + 1) * (kind == FIRST), ragged + is_ragged
+    return -1

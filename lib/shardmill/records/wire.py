@@ -1,4 +1,4 @@
-"""The few pieces of the protobuf wire format that Examples use."""
+"""The few parts of the protobuf wire format that Examples use."""
 
 from shardmill.kernels.jit import Bytes, OutBytes, helper
 from shardmill.kernels.memory import byte_at, put_byte, shift_right

@@ -17,7 +17,7 @@ from shardmill.conform.conformer import Conformer
 from shardmill.errors import InputError, PipelineError, ShardmillError
 from shardmill.kernels.arrays import Strings, is_present, numbers_of, offsets_of
 from shardmill.records.assemble import encode
-from shardmill.records.defaults import with_defaults
+from shardmill.records.decode import with_defaults
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Group
 from shardmill.sources.batch import Batch, fold

@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from shardmill.kernels.arrays import Spans
 from shardmill.kernels.jit import Flags, Ints
-from shardmill.records.decode import read_column
-from shardmill.records.examples import Examples
+from shardmill.records.examples import Examples, read_column
 from shardmill.records.framing import read_records
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.slots import lengths_key
