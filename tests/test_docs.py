@@ -22,6 +22,24 @@ NAMES_IN_USE = {
 }
 
 
+def blocks_of(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def commands_in(code):
+    return re.findall(r"^shardmill (?!.*sc://)(.*)", code, re.M)
+
+
+def test_the_examples_are_found():
+    """Otherwise a moved folder or another kind of fence would pass, with nothing run."""
+    blocks = [block for page in PAGES if page.parent.name == "docs" for block in blocks_of(page)]
+    assert {"python", "yaml"} <= {language for language, _ in blocks}
+    assert any(commands_in(code) for language, code in blocks if language == "sh")
+    for page in PAGES:
+        fences = re.findall(r"^\s*(?:```|~~~)", page.read_text(), re.M)
+        assert len(fences) == 2 * len(blocks_of(page)), page.name
+
+
 @pytest.fixture(scope="module")
 def demo_folder(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
@@ -36,13 +54,13 @@ def test_the_examples_of_a_page_run(page, demo_folder, spark, cli, monkeypatch):
     monkeypatch.chdir(demo_folder)
     monkeypatch.syspath_prepend(demo_folder)
     variables = {"spark": spark}
-    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S):
+    for language, code in blocks_of(page):
         if language == "python":
             exec(code, variables)
         elif language == "yaml":
             assert shardmill.Pipeline(**{"features": NAMES_IN_USE} | YAML(typ="safe").load(code))
         elif language == "sh":
-            for line in re.findall(r"^shardmill (?!.*sc://)(.*)", code, re.M):
+            for line in commands_in(code):
                 command, _, target = line.partition("#")[0].partition(">")
                 result = cli(*shlex.split(command))
                 assert result.status == 0, result.err

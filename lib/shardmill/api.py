@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from shardmill.stats.figures import Statistics
     from shardmill.stats.vocabularies import Value
     from shardmill.training.batches import Batches
-    from shardmill.training.indexing import RowIndex
     from shardmill.training.options import Lists
+    from shardmill.training.row_index import RowIndex
 
 type PipelineLike = Pipeline | str | os.PathLike[str]
 
@@ -136,7 +136,7 @@ class Dataset(Selection):
 
     @cached_property
     def _index(self) -> "RowIndex":
-        from shardmill.training.indexing import RowIndex
+        from shardmill.training.row_index import RowIndex
 
         self.check_labels()
         return RowIndex(self)

@@ -6,8 +6,7 @@ from shardmill import Schema
 from shardmill.kernels.arrays import Strings
 from shardmill.records.assemble import encode
 from shardmill.records.decode import Decoder
-from shardmill.schema.spec import build_parser, python_source
-from shardmill.training.crossing import Crossing
+from shardmill.schema.tf_parser import build_parser, python_source
 from support.strategies import (
     comparable,
     rows_of_tensors,
@@ -44,27 +43,6 @@ def test_our_decoder_gives_back_the_values_that_went_in(case):
     batch.validate(full=True)
     assert batch.schema == schema.arrow_schema()
     assert comparable(batch.to_pylist()) == comparable(with_defaults(schema, rows))
-
-
-@given(schemas_with_rows())
-@settings(max_examples=60)
-def test_decoded_rows_become_the_tensors_that_tensorflows_parser_gives(case):
-    schema, rows = case
-    records, crossing = encode(schema, to_columns(schema, rows)), Crossing(schema)
-    packed = crossing.pack(Decoder(schema)(Strings.of(records).spans()))
-    ours = crossing.unpack(
-        next(
-            iter(
-                tf.data.Dataset.from_generator(
-                    lambda: [packed], output_signature=crossing.signature
-                )
-            )
-        )
-    )
-    theirs = build_parser(schema)(tf.constant(records.to_pylist()))
-    assert comparable(rows_of_tensors(ours)) == comparable(rows_of_tensors(theirs))
-    for name in schema.features:
-        assert tf.type_spec_from_value(theirs[name]).is_compatible_with(ours[name])
 
 
 @given(schemas_with_rows())

@@ -7,7 +7,7 @@ from shardmill.kernels.arrays import Strings
 from shardmill.records.cells import encode_cells
 from shardmill.records.decode import Decoder
 from shardmill.records.packing import records_of
-from shardmill.schema.spec import build_parser, python_source
+from shardmill.schema.tf_parser import build_parser, python_source
 from support.strategies import (
     comparable,
     rows_of_tensors,

@@ -12,7 +12,7 @@ from shardmill.dataset.store import Store, as_day, day_name
 from shardmill.schema.pbtxt import pbtxt_source
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import Schema
-from shardmill.schema.spec import python_source
+from shardmill.schema.tf_parser import python_source
 from shardmill.stats.report.wording import size_of
 
 

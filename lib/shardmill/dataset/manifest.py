@@ -9,8 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from shardmill.dataset.storage import Location
 from shardmill.errors import DatasetError
 from shardmill.schema.evolution import Definition
-from shardmill.schema.pipeline import Compression
-from shardmill.schema.splits import SplitName
+from shardmill.schema.pipeline import Compression, SplitName
 
 FORMAT_VERSION = 1
 type FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]

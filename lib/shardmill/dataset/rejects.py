@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from shardmill.dataset.run import RUN_NAME, Run
 from shardmill.dataset.storage import Location
-from shardmill.dataset.store import Day, Store, is_between, named_day
+from shardmill.dataset.store import DAY_NAME, Day, Store, is_between, named_day
 
 REJECTS = pa.schema(
     {
@@ -45,7 +45,7 @@ def latest_runs(store: Store, start: Day = None, end: Day = None) -> list[Run]:
     """For each day, its published run, or a later one that was refused for its data."""
     runs = {m.day: Run(store, m.day, m.run) for m in store.current(start, end)}
     for folder in (store.root / "runs").entries():
-        if not re.fullmatch(r"\d{4}-\d\d-\d\d|undated", folder):
+        if not re.fullmatch(DAY_NAME, folder):
             continue
         if is_between(day := named_day(folder), start, end):
             for name in sorted((store.root / f"runs/{folder}").entries()):

@@ -1,4 +1,4 @@
-"""A location in any file system that fsspec knows."""
+"""Files and folders, on any file system that fsspec knows."""
 
 import datetime as dt
 import errno
@@ -43,7 +43,7 @@ def as_os_errors() -> Iterator[None]:
 
 
 def _naming_itself[F: Callable[..., Any]](method: F) -> F:
-    """Any failure is an OSError that names the location."""
+    """Any failure is an OSError that names the file or folder."""
 
     @functools.wraps(method)
     def call(location: Location, *arguments: Any, **keys: Any) -> Any:
@@ -61,7 +61,7 @@ def _naming_itself[F: Callable[..., Any]](method: F) -> F:
 
 @dataclass(frozen=True)
 class Location:
-    """A path and its URI scheme. It holds no connection or credentials, so tasks can carry it."""
+    """A path and its URI scheme. It holds no connection or credentials, so tasks can share it."""
 
     scheme: str
     path: str
@@ -108,7 +108,7 @@ class Location:
         return self.path if self.is_local else self.uri
 
     def found(self, listed: str) -> Location:
-        """The location of a name that this one's file system listed."""
+        """The file or folder that this one's file system listed under that name."""
         if self.is_local or not listed.startswith("/"):
             return Location(self.scheme, listed)
         return Location(self.scheme, self.path.partition("/")[0] + listed)  # HDFS omits the host.
@@ -147,8 +147,8 @@ class Location:
             listed = self.fs.ls(str(self), detail=True)
         except FileNotFoundError, NotADirectoryError:
             return {}
-        locations = ((self.found(entry["name"].rstrip("/")), entry) for entry in listed)
-        return {location.name: entry for location, entry in locations if location != self}
+        found = ((self.found(entry["name"].rstrip("/")), entry) for entry in listed)
+        return {child.name: entry for child, entry in found if child != self}
 
     def files(self) -> dict[str, int]:
         """The size of each file below the folder, by relative path. No link is followed."""

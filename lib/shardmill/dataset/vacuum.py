@@ -50,7 +50,7 @@ def find_garbage(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Ite
 
 
 def _judge(run: Run, moment: dt.datetime) -> Garbage | None:
-    times = (location.modified() for location in (run.claim, run.heartbeat, run.failure))
+    times = (file.modified() for file in (run.claim, run.heartbeat, run.failure))
     since = max(time for time in (*times, start_of(run.name)) if time)
     if moment - since < SILENCE and run.staging.files():
         return None
@@ -79,9 +79,9 @@ def _runs(store: Store) -> list[Run]:
     return [run for runs in overlapped(runs_of, days) for run in runs]
 
 
-def _folders(location: Location, pattern: str) -> list[str]:
+def _folders(parent: Location, pattern: str) -> list[str]:
     return sorted(
         name
-        for name, entry in location.entries().items()
+        for name, entry in parent.entries().items()
         if entry["type"] == "directory" and re.fullmatch(pattern, name)
     )

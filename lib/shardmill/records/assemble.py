@@ -18,8 +18,8 @@ from shardmill.records.wire import (
     put_field_head,
     read_size,
 )
+from shardmill.schema.feature import Slot
 from shardmill.schema.schema import Schema
-from shardmill.schema.slots import Slot
 
 _CHUNK_BYTES = 4 << 20
 _FETCHED_BYTES = 512

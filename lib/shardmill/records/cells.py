@@ -16,8 +16,8 @@ from shardmill.kernels.arrays import Spans, Strings, empty, is_present, numbers_
 from shardmill.kernels.jit import Bytes, Flags, Ints, OutBytes, OutInts, kernel
 from shardmill.kernels.memory import append, prefetch
 from shardmill.records.wire import FIRST, KIND_TAGS, put_field_head, put_varint, varint_size
+from shardmill.schema.feature import Slot
 from shardmill.schema.schema import Schema
-from shardmill.schema.slots import Slot
 
 _WIDEST_VARINT = 10
 

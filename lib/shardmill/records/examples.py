@@ -23,9 +23,8 @@ from shardmill.kernels.jit import Bytes, Flags, Grid, Ints
 from shardmill.records import scan
 from shardmill.records.names import name_table
 from shardmill.records.wire import KIND_TAGS
-from shardmill.schema.feature import Column
+from shardmill.schema.feature import Column, Kind, kind_of, lengths_key
 from shardmill.schema.schema import arrow_type
-from shardmill.schema.slots import Kind, kind_of, lengths_key
 
 _BYTES, _FLOAT, _INT = KIND_TAGS["bytes"], KIND_TAGS["float"], KIND_TAGS["int64"]
 _MOST_OTHER_KEYS = 1 << 14

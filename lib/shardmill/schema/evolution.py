@@ -7,9 +7,8 @@ from typing import Any, Literal, NamedTuple
 from shardmill.errors import PipelineError
 from shardmill.schema.feature import Feature
 from shardmill.schema.model import Model
-from shardmill.schema.pipeline import Pipeline
+from shardmill.schema.pipeline import Pipeline, Splits
 from shardmill.schema.schema import Schema
-from shardmill.schema.splits import Splits
 from shardmill.schema.steps import History
 
 _MEANING = ("type", "shape", "default", "encoding", "context")
@@ -56,14 +55,14 @@ class Definition(Model):
 
 
 class _Pair(NamedTuple):
-    place: str
+    key: str
     old: Any
     new: Any
     is_meaning: bool
 
     @property
     def texts(self) -> tuple[str, str, str]:
-        return self.place, _shown(self.old), _shown(self.new)
+        return self.key, _shown(self.old), _shown(self.new)
 
     @property
     def differs(self) -> bool:
@@ -80,12 +79,12 @@ def clashes(old: Definition, new: Definition) -> bool:
 def check_evolution(stored: Sequence[Definition], new: Definition, allow_change: bool) -> None:
     """Refuse a definition that does not fit the stored ones, which come newest first."""
     changes: dict[str, _Pair] = {}
-    settled: set[str] = set()
+    compared: set[str] = set()
     for pair in (pair for old in stored for pair in _pairs(old, new)):
         # A recipe is compared with its newest version alone: older changes were allowed then.
-        if pair.differs and (pair.is_meaning or not (allow_change or pair.place in settled)):
-            changes.setdefault(pair.place, pair)
-        settled.add(pair.place)
+        if pair.differs and (pair.is_meaning or not (allow_change or pair.key in compared)):
+            changes.setdefault(pair.key, pair)
+        compared.add(pair.key)
     if not changes:
         return
     rows = [("", "stored", "this pipeline"), *(change.texts for change in changes.values())]

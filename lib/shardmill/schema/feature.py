@@ -1,7 +1,8 @@
-"""One feature: how it is read from the source, and what it means once stored."""
+"""One feature: how it is read from the source, what it means, and which record keys hold it."""
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
@@ -14,6 +15,7 @@ type PlainType = Literal["int64", "float32", "string", "bytes", "bool", "timesta
 type RawOnlyType = Literal[
     "float64", "float16", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8"
 ]
+type Kind = Literal["bytes", "float", "int64"]
 TEXT_TYPES = ("string", "bytes", "json")
 EPOCH_UNITS_PER_SECOND = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 MAX_RANK = 8
@@ -189,3 +191,42 @@ def _added_bytes(column: Column | None) -> int:
         return 64
     texts = sum(len(text) for text in (default, column.fill) if isinstance(text, str))
     return 48 + (32 + 3 * texts) * math.prod(size or 1 for size in column.shape)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One key of an Example, or of a SequenceExample's context or feature lists."""
+
+    key: str
+    kind: Kind
+    stepped: bool
+    """Whether it is a feature list, with one Feature for each step."""
+    single: bool = False
+    """Whether it always holds exactly one value."""
+    lengths_of: int | None = None
+    """The dimension whose row lengths it holds; None for the values themselves."""
+
+
+def slots_of(name: str, feature: Feature, in_sequence: bool) -> list[Slot]:
+    """The slot of the feature's values, then one for each inner dimension of free length."""
+    if feature.encoding == "raw":
+        return [Slot(name, "bytes", stepped=False, single=True)]
+    stepped = in_sequence and feature.shape[:1] == (None,) and not feature.context
+    return [Slot(name, kind_of(feature), stepped, single=not feature.shape)] + [
+        Slot(lengths_key(name, dimension), "int64", stepped, lengths_of=dimension)
+        for dimension in inner_dimensions(feature, stepped)
+        if feature.shape[dimension] is None
+    ]
+
+
+def kind_of(column: Column) -> Kind:
+    return "bytes" if column.dtype.kind == "O" else "float" if column.dtype.kind == "f" else "int64"
+
+
+def lengths_key(name: str, dimension: int) -> str:
+    return f"{name}.row_lengths_{dimension}"
+
+
+def inner_dimensions(feature: Feature, stepped: bool) -> range:
+    """The dimensions that a record does not delimit by itself."""
+    return range(2 if stepped else 1, len(feature.shape))

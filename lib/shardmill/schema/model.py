@@ -31,9 +31,9 @@ def explained(heading: str) -> Iterator[None]:
 
 
 def _explain(mistake: ErrorDetails) -> str:
-    place, rule = list(mistake["loc"]), mistake["msg"].removeprefix("Value error, ")
+    path, rule = list(mistake["loc"]), mistake["msg"].removeprefix("Value error, ")
     if mistake["type"] == "unknown_key":
-        place.append(mistake["ctx"]["key"])
+        path.append(mistake["ctx"]["key"])
     elif mistake["type"] == "missing":
         rule = "this key is required"
     elif mistake["type"] == "literal_error":
@@ -41,14 +41,14 @@ def _explain(mistake: ErrorDetails) -> str:
         given = str(mistake["input"])
         hint = suggest(_OTHER_SPELLINGS.get(given, given), choices)
         rule = f"'{given}' is not one of {', '.join(choices)}.{hint}"
-    return f"{'.'.join(map(str, place))}: {rule}" if place else rule
+    return f"{'.'.join(map(str, path))}: {rule}" if path else rule
 
 
 _OTHER_SPELLINGS = {"int": "int64", "long": "int64", "float": "float32", "double": "float32"}
 
 
 class _ExplainsErrors(ModelMetaclass):
-    # Overriding __init__ instead would run for nested models too, and lose each key's place.
+    # Overriding __init__ instead would run for nested models too, and lose each key's path.
     def __call__(cls, *args: Any, **keys: Any) -> Any:
         with explained(f"invalid {cls.__name__}"):
             return super().__call__(*args, **keys)

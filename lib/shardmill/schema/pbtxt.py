@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from shardmill.schema.feature import Feature
+from shardmill.schema.feature import Feature, Slot
 from shardmill.schema.schema import Schema
-from shardmill.schema.slots import Slot
 
 SEQUENCE_PARENT = "##SEQUENCE##"
 """The struct under which TensorFlow Metadata expects feature lists."""

@@ -1,24 +1,29 @@
-"""The pipeline: everything that a pipeline file says."""
+"""The pipeline: everything that a pipeline file says, checked as a whole."""
 
+import datetime as dt
+import math
 import os
+import re
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from shardmill.errors import PipelineError, suggest
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.model import Model, explained
-from shardmill.schema.pipeline_file import anchored, read_keys
-from shardmill.schema.references import check_references
+from shardmill.schema.pipeline_file import anchor, anchored_source, read_keys
 from shardmill.schema.schema import RecordType, RowsPerRecord, Schema
 from shardmill.schema.source import PathText, Source, with_environment
-from shardmill.schema.splits import Seed, Splits
 from shardmill.schema.steps import Dedupe, Group, History, Sample
 
 type Compression = Literal["none", "gzip", "zlib"]
 type Dialect = Literal["spark", "duckdb"]
+type SplitName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
+type Seed = Annotated[int, Field(ge=0, lt=2**63)]
 MAX_SHARDS = 99_999
+_KEY_TYPES = ["string", "bytes", "int64", "timestamp"]
 
 
 class Output(Model):
@@ -49,6 +54,30 @@ class Output(Model):
         if isinstance(self.shards, dict):
             return self.shards.get(split)
         return None if self.shards == "auto" else self.shards
+
+
+class Splits(Model):
+    """By the hash of a key (`shares`), or by time (`until`, each split's last day)."""
+
+    by: str
+    shares: dict[SplitName, PositiveFloat] = {}
+    until: dict[SplitName, dt.date | None] = {}
+    seed: Seed = 0
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.shares or self.until)
+
+    @model_validator(mode="after")
+    def _check_rule(self) -> Splits:
+        if bool(self.shares) == bool(self.until):
+            raise ValueError("give either `shares` or `until`")
+        if self.shares and not math.isclose(total := sum(self.shares.values()), 1):
+            raise ValueError(f"`shares` must add up to 1, not {total:g}")
+        ends = [end or dt.date.max for end in self.until.values()]
+        if ends and (ends != sorted(set(ends)) or ends[-1] != dt.date.max):
+            raise ValueError("`until` needs rising dates, and null for the last split")
+        return self
 
 
 class Drift(Model):
@@ -85,7 +114,13 @@ class Pipeline(Model):
         """Read a pipeline file. Relative paths in it start at the file's folder."""
         with explained(f"mistakes in {path}"):
             pipeline = cls.model_validate(read_keys(Path(path)))
-        return anchored(pipeline, str(Path(path).absolute().parent))
+        folder, transform = str(Path(path).absolute().parent), pipeline.transform
+        output = pipeline.output
+        return pipeline.replace(
+            source=anchored_source(pipeline.source, folder),
+            output=output.replace(path=output.path and anchor(output.path, folder)),
+            transform=anchor(transform, folder) if transform and ".py:" in transform else transform,
+        )
 
     @property
     def split_names(self) -> list[str]:
@@ -93,13 +128,13 @@ class Pipeline(Model):
 
     @property
     def expressions(self) -> dict[str, str]:
-        """All the SQL, by its place in the pipeline."""
-        places = {
+        """All the SQL, by its key in the pipeline."""
+        by_key = {
             "where": self.where,
             **{f"features.{name}.expr": feature.expr for name, feature in self.features.items()},
             **{f"history.{name}.where": history.where for name, history in self.history.items()},
         }
-        return {place: sql for place, sql in places.items() if sql}
+        return {key: sql for key, sql in by_key.items() if sql}
 
     @property
     def days_looked_back(self) -> int:
@@ -182,7 +217,7 @@ class Pipeline(Model):
 
     @model_validator(mode="after")
     def _check_references(self) -> Pipeline:
-        check_references(self)
+        _check_references(self)
         return self
 
     @property
@@ -196,3 +231,79 @@ def _listed(column: Column) -> Feature:
     """The feature that holds a list of this column's values."""
     keys = column.model_dump(include={"type", "role", "encoding", "from_", "expr", "format"})
     return Feature.model_validate(keys | {"shape": column.shape_in_a_list})
+
+
+def _check_references(pipeline: Pipeline) -> None:
+    """The names that one part of a pipeline uses must fit the rest of it."""
+    _check_years(pipeline)
+    for name, key in pipeline.step_columns.items():
+        _check_scalar(pipeline, key, name)
+    if day := pipeline.source.day:
+        _check_scalar(pipeline, "source.day", day, "timestamp")
+    if splits := pipeline.splits:
+        types = ["timestamp"] if splits.until else _KEY_TYPES
+        _check_scalar(pipeline, "splits.by", splits.by, *types)
+    for name, history in pipeline.history.items():
+        _check_scalar(pipeline, f"history.{name}.order", history.order, "timestamp")
+        if history.known_at:
+            _check_scalar(pipeline, f"history.{name}.known_at", history.known_at, "timestamp")
+        _column(pipeline, f"history.{name}.of", history.of)
+        if name in pipeline.own_features:
+            raise ValueError(f"history.{name}: a feature has this name already")
+    if pipeline.sample:
+        _check_sample(pipeline, pipeline.sample)
+    stored = pipeline.schema.features
+    _check_known("drift.ignore", pipeline.drift.ignore, stored, "a feature")
+    if pipeline.group:
+        _check_known("group.context", pipeline.group.context, stored, "a feature")
+    if isinstance(pipeline.output.shards, dict):
+        _check_known("output.shards", pipeline.output.shards, pipeline.split_names, "a split")
+
+
+def _check_years(pipeline: Pipeline) -> None:
+    """Not a rule of the column itself, because stored datasets may have such a format."""
+    sides = {f"source.also.{name}.types": side.types for name, side in pipeline.source.also.items()}
+    groups: dict[str, Mapping[str, Column]] = {
+        "features": pipeline.features,
+        "source.types": pipeline.source.types,
+        **sides,
+    }
+    for key, columns in groups.items():
+        for name, column in columns.items():
+            codes = set(re.findall(r"%-?(.)", column.format or ""))
+            if codes and not codes & set("YyGcxF"):
+                raise ValueError(
+                    f"{key}.{name}.format: '{column.format}' has no year, so each time would be "
+                    "in 1900: add the year to the text in an `expr`, and %Y to the format"
+                )
+
+
+def _check_sample(pipeline: Pipeline, sample: Sample) -> None:
+    labels = [name for name, feature in pipeline.features.items() if feature.role == "label"]
+    _check_known("sample.label", [sample.label], labels, "a feature with `role: label`")
+    _check_known("sample", ["train"], pipeline.split_names, "a split")
+    label = pipeline.schema.features[sample.label]
+    if label.shape or label.dtype.kind == "O":
+        raise ValueError("sample.label: the label must be one number for each record")
+    if pipeline.own_features[pipeline.weight_name].role != "weight":
+        raise ValueError("sample.weight: a feature has this name already")
+
+
+def _column(pipeline: Pipeline, key: str, name: str) -> Column:
+    try:
+        return pipeline.column(name)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
+def _check_scalar(pipeline: Pipeline, key: str, name: str, *types: str) -> None:
+    column = _column(pipeline, key, name)
+    if column.shape or (types and column.type not in types):
+        raise ValueError(f"{key}: '{name}' must be a single {' or '.join(types) or 'value'}")
+
+
+def _check_known(key: str, names: Iterable[str], known: Collection[str], kind: str) -> None:
+    for name in names:
+        if name not in known:
+            choices = suggest(name, known) or f" There are: {', '.join(known) or 'none'}."
+            raise ValueError(f"{key}: '{name}' is not {kind}.{choices}")

@@ -1,19 +1,16 @@
-"""Reading a pipeline file, whose relative paths start at its folder."""
+"""The keys of a pipeline file, whose relative paths start at its folder."""
 
 import glob
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from shardmill.errors import PipelineError
 from shardmill.schema.source import Source
-
-if TYPE_CHECKING:
-    from shardmill.schema.pipeline import Pipeline
 
 _MOST_VALUES = 1_000_000
 
@@ -45,23 +42,14 @@ def _expanded_size(node: Any, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
-def anchored(pipeline: Pipeline, folder: str) -> Pipeline:
-    output, transform = pipeline.output, pipeline.transform
-    return pipeline.replace(
-        source=_anchored_source(pipeline.source, folder),
-        output=output.replace(path=output.path and _anchor(output.path, folder)),
-        transform=_anchor(transform, folder) if transform and ".py:" in transform else transform,
-    )
-
-
-def _anchored_source(source: Source, folder: str) -> Source:
+def anchored_source(source: Source, folder: str) -> Source:
     return source.replace(
-        path=[_anchor(path, glob.escape(folder)) for path in source.path],
-        also={name: _anchored_source(side, folder) for name, side in source.also.items()},
+        path=[anchor(path, glob.escape(folder)) for path in source.path],
+        also={name: anchored_source(side, folder) for name, side in source.also.items()},
     )
 
 
-def _anchor(path: str, folder: str) -> str:
+def anchor(path: str, folder: str) -> str:
     # A leading variable that is not set yet may stand for a URI.
     start = os.path.expandvars(path)
     is_complete = re.match(r"/|~/|\$\{|file:|[A-Za-z][\w+.-]+:/", start)

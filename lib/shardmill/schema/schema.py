@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from shardmill.errors import PipelineError, suggest
-from shardmill.schema.feature import Column, Feature
+from shardmill.schema.feature import Column, Feature, Slot, slots_of
 from shardmill.schema.model import Model
-from shardmill.schema.slots import Slot, slots_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -50,6 +49,10 @@ class Schema(Model):
         return self
 
     @property
+    def in_sequence(self) -> bool:
+        return self.record == "sequence_example"
+
+    @property
     def unpacked(self) -> Schema:
         """The same features, one row to a record."""
         return self.model_copy(update={"rows_per_record": 1})
@@ -78,11 +81,10 @@ class Schema(Model):
 
     def slots(self, *names: str) -> list[Slot]:
         """The record keys of the named features, or of all."""
-        in_sequence = self.record == "sequence_example"
         return [
             slot
             for name in names or self.features
-            for slot in slots_of(name, self.features[name], in_sequence)
+            for slot in slots_of(name, self.features[name], self.in_sequence)
         ]
 
     def arrow_schema(self) -> "pa.Schema":
@@ -103,8 +105,8 @@ class Schema(Model):
         """
         from shardmill.schema.spec import build_spec
 
-        context, sequence = build_spec(self.as_stored)
-        return (context, sequence) if self.record == "sequence_example" else context
+        context, sequence, _ = build_spec(self.as_stored.features, self.in_sequence)
+        return (context, sequence) if self.in_sequence else context
 
 
 def arrow_value_type(column: Column) -> "pa.DataType":

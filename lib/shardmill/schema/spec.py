@@ -1,18 +1,14 @@
-"""A schema's TensorFlow feature spec, as live objects or as stand-alone Python."""
+"""The TensorFlow feature spec of some features, as live objects or as stand-alone Python."""
 
 import importlib
-import inspect
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from shardmill.errors import require
-from shardmill.schema.feature import Feature
-from shardmill.schema.schema import ROW_COUNT, Schema
-from shardmill.schema.slots import Slot, inner_dimensions
-from shardmill.schema.tf_parser import parse_records, unpack_rows
+from shardmill.schema.feature import Feature, Slot, inner_dimensions, slots_of
 
 
 @dataclass(frozen=True)
@@ -27,77 +23,35 @@ class _Tf:
 _DTYPES = {"bytes": _Tf("string"), "float": _Tf("float32"), "int64": _Tf("int64")}
 
 
-def build_spec(schema: Schema) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The parsing specs of the context (or the whole Example) and of the feature lists."""
-    context, sequence, _ = _build(_tensorflow(), _describe(schema))
-    return context, sequence
+def build_spec(features: Mapping[str, Feature], in_sequence: bool) -> tuple[dict[str, Any], ...]:
+    """The specs of the context (or the whole Example) and of the feature lists.
+
+    A third table has the type and shape of each tensor that parsing leaves flat or as bytes.
+    """
+    return tuple(_build(tensorflow(), _describe(features, in_sequence)))
 
 
-def build_parser(schema: Schema) -> Any:
-    """A function from a batch of serialized records to a dict of tensors."""
-    tf = _tensorflow()
-    context, sequence, tensors = _build(tf, _describe(schema.as_stored))
-    parse = partial(parse_records, tf, context=context, sequence=sequence, tensors=tensors)
-    if schema.rows_per_record == 1:
-        return parse
-
-    def parse_packed(records: Any) -> Any:
-        parsed = parse(records)
-        return unpack_rows(tf, parsed, parsed[ROW_COUNT], _packed(schema))
-
-    return parse_packed
+def spec_source(features: Mapping[str, Feature], in_sequence: bool) -> list[str]:
+    """The same three tables as Python."""
+    return list(map(table_source, _describe(features, in_sequence)))
 
 
-def python_source(schema: Schema) -> str:
-    """A module that defines the spec and `parse(records)`, and needs only TensorFlow."""
-    names = ("FEATURE_SPEC", "SEQUENCE_SPEC", "TENSORS")
-    tables = dict(zip(names, _describe(schema.as_stored), strict=True))
-    functions = [inspect.getsource(parse_records)]
-    body = f"return parse_records(tf, records, {', '.join(names)})"
-    if schema.rows_per_record > 1:
-        tables["PACKED"] = _packed(schema)
-        functions.append(inspect.getsource(unpack_rows))
-        body = body.replace("return", "parsed =")
-        body += f"\n    return unpack_rows(tf, parsed, parsed[{ROW_COUNT!r}], PACKED)"
-    constants = [
-        '"""Made by `shardmill spec`. Use: dataset.batch(n).map(parse)."""\n',
-        "from typing import Any\n\nimport tensorflow as tf\n",
-        *(f"{name} = {_render_table(table)}" for name, table in tables.items()),
-        f"LABELS = {schema.names('label')!r}",
-        f"WEIGHTS = {schema.names('weight')!r}\n",
-    ]
-    return "\n\n".join(["\n".join(constants), *functions, f"def parse(records):\n    {body}"])
-
-
-def _render_table(table: dict[str, Any]) -> str:
+def table_source(table: dict[str, Any]) -> str:
     lines = "".join(f"    {key!r}: {_render(entry)},\n" for key, entry in table.items())
     return f"{{\n{lines}}}" if table else "{}"
 
 
-def _packed(schema: Schema) -> dict[str, Any]:
-    """Each feature's shape and default, and whether some records may lack it."""
-    return {
-        name: (
-            list(feature.shape),
-            None if default is None else default.tolist(),
-            not feature.is_required,
-        )
-        for name, feature in schema.features.items()
-        for default in [feature.default_array]
-    }
-
-
-def _tensorflow() -> Any:
+def tensorflow() -> Any:
     require("tensorflow", "tensorflow")
     return importlib.import_module("tensorflow")
 
 
-def _describe(schema: Schema) -> tuple[dict[str, Any], ...]:
+def _describe(features: Mapping[str, Feature], in_sequence: bool) -> tuple[dict[str, Any], ...]:
     context: dict[str, Any] = {}
     sequence: dict[str, Any] = {}
     tensors: dict[str, Any] = {}
-    for name, feature in schema.features.items():
-        slots = schema.slots(name)
+    for name, feature in features.items():
+        slots = slots_of(name, feature, in_sequence)
         if feature.encoding == "raw":
             context[name] = _raw_bytes(feature)
             tensors[name] = (_Tf(feature.type), list(feature.shape))

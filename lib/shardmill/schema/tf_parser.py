@@ -1,8 +1,64 @@
-"""The TensorFlow parser. `shardmill spec` prints this function, so it uses only its arguments."""
+"""The TensorFlow parser of a schema's records, as a live function or as stand-alone Python."""
 
+import inspect
+from functools import partial
 from typing import Any
 
+from shardmill.schema.schema import ROW_COUNT, Schema
+from shardmill.schema.spec import build_spec, spec_source, table_source, tensorflow
 
+
+def build_parser(schema: Schema) -> Any:
+    """A function from a batch of serialized records to a dict of tensors."""
+    tf = tensorflow()
+    context, sequence, tensors = build_spec(schema.as_stored.features, schema.in_sequence)
+    parse = partial(parse_records, tf, context=context, sequence=sequence, tensors=tensors)
+    if schema.rows_per_record == 1:
+        return parse
+
+    def parse_packed(records: Any) -> Any:
+        parsed = parse(records)
+        return unpack_rows(tf, parsed, parsed[ROW_COUNT], _packed(schema))
+
+    return parse_packed
+
+
+def python_source(schema: Schema) -> str:
+    """A module that defines the spec and `parse(records)`, and needs only TensorFlow."""
+    names = ("FEATURE_SPEC", "SEQUENCE_SPEC", "TENSORS")
+    specs = spec_source(schema.as_stored.features, schema.in_sequence)
+    tables = dict(zip(names, specs, strict=True))
+    functions = [inspect.getsource(parse_records)]
+    body = f"return parse_records(tf, records, {', '.join(names)})"
+    if schema.rows_per_record > 1:
+        tables["PACKED"] = table_source(_packed(schema))
+        functions.append(inspect.getsource(unpack_rows))
+        body = body.replace("return", "parsed =")
+        body += f"\n    return unpack_rows(tf, parsed, parsed[{ROW_COUNT!r}], PACKED)"
+    constants = [
+        '"""Made by `shardmill spec`. Use: dataset.batch(n).map(parse)."""\n',
+        "from typing import Any\n\nimport tensorflow as tf\n",
+        *(f"{name} = {table}" for name, table in tables.items()),
+        f"LABELS = {schema.names('label')!r}",
+        f"WEIGHTS = {schema.names('weight')!r}\n",
+    ]
+    return "\n\n".join(["\n".join(constants), *functions, f"def parse(records):\n    {body}"])
+
+
+def _packed(schema: Schema) -> dict[str, Any]:
+    """Each feature's shape and default, and whether some records may lack it."""
+    return {
+        name: (
+            list(feature.shape),
+            None if default is None else default.tolist(),
+            not feature.is_required,
+        )
+        for name, feature in schema.features.items()
+        for default in [feature.default_array]
+    }
+
+
+# `shardmill spec` prints the next two functions, so they use only their arguments.
 def parse_records(tf: Any, records: Any, context: Any, sequence: Any, tensors: Any) -> Any:
     """Parse a batch of serialized records into a dict of tensors with the declared shapes."""
     if sequence:

@@ -9,10 +9,10 @@ import tensorflow as tf
 from shardmill.errors import PipelineError
 from shardmill.schema.feature import Feature
 from shardmill.schema.schema import Schema
-from shardmill.schema.spec import build_parser
+from shardmill.schema.tf_parser import build_parser
 from shardmill.training.keras_inputs import check_lists, dtype_of, inputs_of
 from shardmill.training.options import Lists
-from shardmill.training.tf_data import laid_out
+from shardmill.training.tensors import laid_out, nested_tensor
 
 
 def export(
@@ -75,14 +75,7 @@ def _tensor_specs(name: str, feature: Feature) -> list[Any]:
 
 
 def _column(name: str, feature: Feature, tensors: Mapping[str, Any]) -> Any:
-    column = tensors[name]
-    for dimension, size in reversed(list(enumerate(feature.shape if feature.is_ragged else ()))):
-        if size is None:
-            column = tf.RaggedTensor.from_row_lengths(
-                column, tensors[_lengths_name(name, dimension)]
-            )
-        elif isinstance(column, tf.RaggedTensor):
-            column = tf.RaggedTensor.from_uniform_row_length(column, size)
-        else:
-            column = tf.reshape(column, [-1, size, *column.shape[1:]])
-    return column
+    def cut(values: Any, dimension: int) -> Any:
+        return tf.RaggedTensor.from_row_lengths(values, tensors[_lengths_name(name, dimension)])
+
+    return nested_tensor(tensors[name], feature.shape if feature.is_ragged else (), cut)

@@ -13,13 +13,21 @@ import numpy as np
 
 from shardmill.kernels.arrays import Spans
 from shardmill.kernels.jit import Ints
-from shardmill.schema.feature import Feature
+from shardmill.schema.feature import Feature, Slot
 from shardmill.schema.schema import Schema
-from shardmill.schema.slots import Slot
 from shardmill.stats.figures import FeatureStatistics, Statistics
 from shardmill.stats.sketches import Distinct, Distribution, Moments, TopValues
-from shardmill.stats.tallies import TALLY, Gathered, Tallies, tally_cells
-from shardmill.stats.tally_values import FLOATS, SIGNED, TEXTS, UNSIGNED, VARINTS
+from shardmill.stats.tallies import (
+    FLOATS,
+    SIGNED,
+    TALLY,
+    TEXTS,
+    UNSIGNED,
+    VARINTS,
+    Gathered,
+    Tallies,
+    tally_cells,
+)
 
 _WIDE_FEATURES = 200
 _SHOWN_BYTES = 80
@@ -44,14 +52,14 @@ class Detail(NamedTuple):
 def describe(schema: Schema, cells: Spans, buckets_before: int) -> Statistics:
     """`buckets_before` counts the buckets of the same split that come before this one."""
     detail = Detail.of(schema)
-    tallies, places, slots = _plan(schema)
+    tallies, indices, slots = _plan(schema)
     most_picks = detail.sample // (buckets_before + 1) + 1
     gathered = tally_cells(cells, tallies, slots, detail.hashes, most_picks)
     gathered.hashes.sort()
     bucket = _Bucket(
         cells, [_Tally(*t) for t in tallies.tolist()], gathered, detail, buckets_before
     )
-    return {name: bucket.feature(f, *places[name]) for name, f in schema.features.items()}
+    return {name: bucket.feature(f, *indices[name]) for name, f in schema.features.items()}
 
 
 def _plan(schema: Schema) -> tuple[Tallies, dict[str, tuple[int, int]], int]:
@@ -61,20 +69,20 @@ def _plan(schema: Schema) -> tuple[Tallies, dict[str, tuple[int, int]], int]:
     lists = sum(feature.shape[:1] == (None,) for feature in schema.features.values())
     tallies = np.zeros(count + lists, TALLY)
     tallies["form"], tallies["per_item"] = VARINTS, 1
-    places, first, free = {}, 0, count
+    indices, first, free = {}, 0, count
     for name, feature in schema.features.items():
         own, form = tallies[first], _form(feature, slots[name][0])
         own["form"], own["width"], own["single"] = form, feature.dtype.itemsize, not feature.shape
         own["is_float"] = form == FLOATS or feature.type == "uint64"
         own["is_tensor"] = bool(feature.shape) and form >= FLOATS
-        places[name] = first, 0
+        indices[name] = first, 0
         if feature.shape[:1] == (None,):
             tallies["stepped"][first : first + len(slots[name])] = slots[name][0].stepped
             slot, per_item = _outer_length(feature, slots[name])
             tallies[first + slot]["lengths"], tallies[first + slot]["per_item"] = free, per_item
-            places[name], free = (first, free), free + 1
+            indices[name], free = (first, free), free + 1
         first += len(slots[name])
-    return tallies, places, count
+    return tallies, indices, count
 
 
 def _form(feature: Feature, slot: Slot) -> int:
@@ -94,7 +102,7 @@ class _Sample(NamedTuple):
     values: Any
     """The distinct ones, rising."""
     counts: Ints
-    places: Ints
+    indices: Ints
     """Where each was picked."""
     rows: float
 
@@ -152,8 +160,8 @@ class _Bucket:
             size = min(max(int(np.count_nonzero(sample.counts > 1)), _FEW_UNIQUE), size)
         kept = order[:size]
         if feature.dtype.kind == "O":
-            data, places = self.cells.data.data, sample.places[kept]
-            spans = (grid[index, places].tolist() for grid in self.gathered[1:])
+            data, indices = self.cells.data.data, sample.indices[kept]
+            spans = (grid[index, indices].tolist() for grid in self.gathered[1:])
             values = [_shown(data[a:b], h, feature.type) for h, a, b in zip(*spans, strict=True)]
         else:
             values = list(map(str, sample.values[kept].tolist()))

@@ -8,13 +8,16 @@ import numpy as np
 import numpy.typing as npt
 
 from shardmill.kernels.arrays import Spans, empty
+from shardmill.kernels.hashing import hash_span
 from shardmill.kernels.jit import Bytes, Ints, OutGrid, OutInts, helper, kernel
-from shardmill.kernels.memory import prefetch
+from shardmill.kernels.memory import byte_at, load_word, prefetch, shift_right
 from shardmill.records.wire import read_field, read_size, read_varint
-from shardmill.stats.tally_values import TEXTS, VARINTS, add_hashes, add_numbers, read_words
 
 _BLOCK_ROWS, _BLOCK_BYTES, _FETCHED_BYTES = 128, 256 << 10, 1024
 _MOST_TENSOR_VALUES = 1 << 18
+
+# How a slot spells its values. The last three have a fixed width.
+TEXTS, VARINTS, FLOATS, SIGNED, UNSIGNED = range(5)
 
 _PLAN = ("form", "width", "is_float", "is_tensor", "single", "stepped", "lengths", "per_item")
 _COUNTS = ("present", "values", "examined", "nans", "infinities", "least", "most")
@@ -38,9 +41,9 @@ class Gathered(NamedTuple):
     """Each grid has a row for each tally."""
 
     hashes: OutGrid
-    """A table of every distinct hash under the tally's `threshold`; 0 is a free place."""
+    """A table of every distinct hash under the tally's `threshold`; 0 is free."""
     picks: OutGrid
-    """The first values, as `read_words` gives them."""
+    """The first values, as `_read_words` gives them."""
     starts: OutGrid
     ends: OutGrid
     """Where the picked texts lie."""
@@ -131,9 +134,9 @@ def _next_cells(data: Bytes, cursors: OutInts, starts: OutInts, ends: OutInts) -
     count = 0
     for row in range(len(cursors)):
         marker, start = read_size(data, cursors[row])
-        place = np.uint64(count)  # Numba tests any signed index for being negative.
-        starts[place] = start
-        cursors[row] = ends[place] = start + marker - (marker > 0)
+        index = np.uint64(count)  # Numba tests any signed index for being negative.
+        starts[index] = start
+        cursors[row] = ends[index] = start + marker - (marker > 0)
         count += marker > 0
     return count
 
@@ -166,18 +169,158 @@ def _tally(
             tally.values += rows * tally.single
             count = rows if tally.single else _split_lists(data, lists, rows, tally, batch)
             words = batch[2][:count]
-            read_words(data, batch[0], batch[1], tally, words)
-            place, picked = tally.picks, _pick(tally, words, picks[slot])
+            _read_words(data, batch[0], batch[1], tally, words)
+            before, picked = tally.picks, _pick(tally, words, picks[slot])
             if tally.form == TEXTS:
                 for i in range(picked):
-                    picked_starts[slot, place + i] = batch[0, i]
-                    picked_ends[slot, place + i] = batch[1, i]
+                    picked_starts[slot, before + i] = batch[0, i]
+                    picked_ends[slot, before + i] = batch[1, i]
             else:
-                add_numbers(tally, words)
+                _add_numbers(tally, words)
             if not tally.is_tensor:
-                add_hashes(tally, words, hashes[slot])
+                _add_hashes(tally, words, hashes[slot])
             if tally.lengths:
                 lengths = tallies[tally.lengths]
                 lengths.values = lengths.present = tally.present
                 _pick(lengths, lists[2][:rows], picks[tally.lengths])
-                add_numbers(lengths, lists[2][:rows])
+                _add_numbers(lengths, lists[2][:rows])
+
+
+# Each job on a batch of one slot's values is a tight loop of its own.
+@helper
+def _read_words(data: Bytes, starts: Ints, ends: Ints, tally: Any, words: OutInts) -> None:
+    """One word for each value: the hash of a text, an integer, or the bits of a float64."""
+    form, width = tally.form, tally.width
+    if form == TEXTS:
+        for i in range(len(words)):
+            words[i] = _hash_text(data, starts[i], ends[i])
+    elif form == VARINTS:
+        for i in range(len(words)):
+            words[i] = read_varint(data, starts[i], ends[i])[0]
+    elif form == FLOATS and width == 4:
+        for i in range(len(words)):
+            words[i] = _word_of(_float32(_bits_at(data, starts[i], 4)))
+    else:
+        for i in range(len(words)):
+            words[i] = _raw_word(_bits_at(data, starts[i], width), form, width)
+
+
+@helper
+def _add_numbers(tally: Any, words: Ints) -> None:
+    low, high, least, most = tally.low, tally.high, tally.least, tally.most
+    origin, is_float = tally.origin, tally.is_float
+    total = squares = 0.0
+    for i in range(len(words)):
+        word = words[i]
+        value = _float64(word) if is_float else float(word)
+        if not math.isfinite(value):
+            tally.nans += value != value
+            tally.infinities += value == value
+            continue
+        origin = value if low > high else origin
+        low, high = value if value < low else low, value if value > high else high
+        least, most = min(least, word), max(most, word)
+        total += value - origin
+        squares += (value - origin) * (value - origin)
+    tally.low, tally.high, tally.least, tally.most, tally.origin = low, high, least, most, origin
+    tally.total += total
+    tally.squares += squares
+
+
+@helper
+def _add_hashes(tally: Any, words: OutInts, table: OutInts) -> None:
+    """Keep the hashes under the threshold, which halves whenever the table is half full."""
+    kept, threshold = 0, tally.threshold
+    for i in range(len(words)):  # By itself, this loop takes several words at a time.
+        words[i] = shift_right(_mixed(words[i]), 1) | 1
+    for i in range(len(words)):
+        hashed = words[np.uint64(kept)] = words[i]
+        kept += hashed < threshold
+    for hashed in words[:kept]:
+        if hashed < tally.threshold:
+            tally.hashes += _insert(table, hashed)
+        while 2 * tally.hashes > len(table):
+            tally.threshold >>= 1
+            tally.hashes = _thin(table, tally.threshold)
+
+
+@helper
+def _insert(table: OutInts, hashed: int) -> int:
+    """Returns 1 if the hash is new."""
+    index = (hashed >> 1) & (len(table) - 1)
+    while table[index] != hashed:
+        if not table[index]:
+            table[index] = hashed
+            return 1
+        index = (index + 1) & (len(table) - 1)
+    return 0
+
+
+@helper
+def _thin(table: OutInts, threshold: int) -> int:
+    """Returns how many hashes are left."""
+    left = free = 0
+    while table[free]:
+        free += 1
+    # From a free entry on, no hash is put back behind one that is yet to be taken out.
+    for step in range(len(table)):
+        index = (free + step) & (len(table) - 1)
+        hashed, table[index] = table[index], 0
+        if 0 < hashed < threshold:
+            left += _insert(table, hashed)
+    return left
+
+
+@helper
+def _hash_text(data: Bytes, start: int, end: int) -> int:
+    size = end - start
+    if size > 8:
+        return hash_span(data, start, end, 0)
+    return _bits_at(data, start, size) + size * 0x2545F4914F6CDD1D
+
+
+@helper
+def _mixed(bits: int) -> int:
+    """SplitMix64's mixing, with its constants as signed numbers."""
+    bits -= 0x61C8864680B583EB
+    bits = (bits ^ shift_right(bits, 30)) * -0x40A7B892E31B1A47
+    bits = (bits ^ shift_right(bits, 27)) * -0x6B2FB644ECCEEE15
+    return bits ^ shift_right(bits, 31)
+
+
+@helper
+def _bits_at(data: Bytes, at: int, width: int) -> int:
+    if width and at + width >= 8:  # Usually one load will do.
+        return shift_right(load_word(data, at + width - 8), 64 - 8 * width)
+    bits = 0
+    for byte in range(width):
+        bits |= byte_at(data, at + byte) << (8 * byte)
+    return bits
+
+
+@helper
+def _raw_word(bits: int, form: int, width: int) -> int:
+    if form == SIGNED:
+        return bits << (64 - 8 * width) >> (64 - 8 * width)
+    if form == UNSIGNED:
+        return _word_of(float(np.uint64(bits))) if width == 8 else bits
+    if width == 8:
+        return _word_of(_float64(bits))
+    # A float16 is a float32 with shorter fields.
+    exponent = 0x7F800000 if bits & 0x7C00 == 0x7C00 else 0
+    return _word_of(_float32((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13 | exponent) * 2.0**112)
+
+
+@helper
+def _float32(bits: int) -> float:
+    return float(np.float64(np.int32(bits).view(np.float32)))
+
+
+@helper
+def _float64(bits: int) -> float:
+    return float(np.int64(bits).view(np.float64))
+
+
+@helper
+def _word_of(value: float) -> int:
+    return int(np.float64(value + 0.0).view(np.int64))  # Adding makes -0.0 the same as 0.0.

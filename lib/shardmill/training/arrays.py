@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardmill.kernels.arrays import list_parts, numbers_of
+from shardmill.kernels.arrays import numbers_of, unnested
 from shardmill.kernels.jit import Ints
 from shardmill.schema.feature import Feature
 from shardmill.training.options import Lists
@@ -28,9 +28,14 @@ class Sparse(NamedTuple):
 
 
 def to_numpy(column: pa.Array, feature: Feature, lists: Lists) -> Any:
+    levels, flat = unnested(column, len(feature.shape))
     if not feature.is_ragged or lists == "ragged":
-        return _nested(column, feature.shape)
-    indices, values, shape = sparse = _sparse(column, feature.shape)
+        rank = max((n for n, size in enumerate(feature.shape, 1) if not size), default=0)
+        rows: Any = _values(flat).reshape(-1, *(size or 0 for size in feature.shape[rank:]))
+        for offsets in reversed(levels[:rank]):
+            rows = Ragged(rows, offsets)
+        return rows
+    indices, values, shape = sparse = _sparse(levels, _values(flat), feature.shape)
     if lists == "sparse":
         return sparse
     shape[1] = max(shape[1], feature.max_length or 0)
@@ -40,25 +45,15 @@ def to_numpy(column: pa.Array, feature: Feature, lists: Lists) -> Any:
     return padded
 
 
-def _nested(column: pa.Array, shape: tuple[int | None, ...]) -> Any:
-    if None in shape:
-        offsets, items = list_parts(column)
-        return Ragged(_nested(items, shape[1:]), offsets)
-    rows = len(column)
-    for _ in shape:
-        column = column.flatten()
-    return _values(column).reshape(rows, *(size or 0 for size in shape))
-
-
-def _sparse(column: pa.Array, shape: tuple[int | None, ...]) -> Sparse:
-    places, sizes = [np.arange(len(column))], [len(column)]
-    for size in shape:
-        offsets, column = list_parts(column)
+def _sparse(levels: list[Ints], values: npt.NDArray[Any], shape: tuple[int | None, ...]) -> Sparse:
+    rows = len(levels[0]) - 1
+    indices, sizes = [np.arange(rows)], [rows]
+    for size, offsets in zip(shape, levels, strict=True):
         lengths = np.diff(offsets)
-        places = [np.repeat(place, lengths) for place in places]
-        places.append(np.arange(len(column)) - np.repeat(offsets[:-1], lengths))
+        indices = [np.repeat(index, lengths) for index in indices]
+        indices.append(np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths))
         sizes.append(size or int(lengths.max(initial=0)))
-    return Sparse(np.stack(places, axis=1), _values(column), np.array(sizes))
+    return Sparse(np.stack(indices, axis=1), values, np.array(sizes))
 
 
 def _values(flat: pa.Array) -> npt.NDArray[Any]:

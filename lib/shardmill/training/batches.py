@@ -10,9 +10,9 @@ import pyarrow as pa
 from shardmill.dataset.selection import Selection
 from shardmill.errors import PipelineError, require
 from shardmill.training.arrays import to_numpy
-from shardmill.training.decoding import Decoding
+from shardmill.training.groups import Group, GroupDecoder
 from shardmill.training.options import Options
-from shardmill.training.plan import Group, Plan
+from shardmill.training.plan import Plan
 from shardmill.training.roles import Roles
 
 
@@ -25,7 +25,7 @@ class Batches:
     def __init__(self, selection: Selection, options: Options) -> None:
         self._roles, self._plan = Roles(selection.schema, options), Plan(selection, options)
         selection.check_labels(self._roles.schema.features)
-        self._decoding = Decoding(self._roles.schema, selection.store.root)
+        self._decode = GroupDecoder(self._roles.schema, selection.store.root)
 
     def __len__(self) -> int:
         if self._plan.length is None:
@@ -54,7 +54,7 @@ class Batches:
         require("tensorflow", "tensorflow")
         from shardmill.training.tf_data import to_tf
 
-        return to_tf(self._plan, self._roles, self._decoding)
+        return to_tf(self._plan, self._roles, self._decode)
 
     def to_torch(self) -> Any:
         """An IterableDataset, for a DataLoader with `batch_size=None` and any `num_workers`."""
@@ -74,5 +74,5 @@ class Batches:
 
     def _decoded(self, groups: Iterator[Group]) -> Iterator[pa.RecordBatch]:
         return chain.from_iterable(
-            self._decoding(groups, lambda rows, bounds: [rows[a:b] for a, b in pairwise(bounds)])
+            self._decode(groups, lambda rows, bounds: [rows[a:b] for a, b in pairwise(bounds)])
         )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from shardmill.schema.model import Model, Several
-from shardmill.schema.splits import Seed
+from shardmill.schema.pipeline import Seed
 
 type Lists = Literal["ragged", "sparse", "padded"]
 type _Weights = dict[int | float | str, Annotated[float, Field(ge=0, allow_inf_nan=False)]]

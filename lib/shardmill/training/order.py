@@ -1,8 +1,8 @@
 """The order of one epoch.
 
-Shards are shuffled when written, so little is left to do. Each day is read along a few lanes, its
-shards in a seeded order. A window takes from every lane in proportion to the lane's size, and is
-shuffled in memory. All of it follows from the manifests, so reading can start at any row.
+Shards are shuffled when written, so little is left to do. Each day is read as a few streams, its
+shards in a seeded order. A window takes from every stream in proportion to the stream's size, and
+is shuffled in memory. All of it follows from the manifests, so reading can start at any row.
 """
 
 from bisect import bisect_right
@@ -14,12 +14,11 @@ import numpy as np
 
 from shardmill.kernels.hashing import hash_text, scrambled
 from shardmill.kernels.jit import Ints
-from shardmill.training.lanes import Lane, Read, Tap
 from shardmill.training.options import Options
-from shardmill.training.records import Records
 from shardmill.training.shares import Part, Share, count_rows
+from shardmill.training.streams import Prefetcher, Read, Records, Stream
 
-_FEWEST_LANES = 8
+_FEWEST_STREAMS = 8
 _WINDOW_ROWS, _WINDOW_BYTES = 8192, 8 << 20
 _USUAL_COMPRESSION = 4
 
@@ -33,50 +32,50 @@ def window_rows(share: Share) -> int:
 
 
 class Mix:
-    """Lanes that are read side by side and end together. Without a seed, order is kept."""
+    """Streams that are read side by side and end together. Without a seed, order is kept."""
 
     def __init__(self, share: Share, rows_per_record: int, seed: int | None) -> None:
         self._seed = seed
-        self._lanes = [Lane(parts, rows_per_record) for parts in self._lanes_of(share)]
+        self._streams = [Stream(parts, rows_per_record) for parts in self._streams_of(share)]
         self.rows = sum(map(count_rows, share))
         self._windows = max(1, -(-self.rows // window_rows(share)))
-        self._sizes = np.array([lane.size for lane in self._lanes], np.int64)
-        # Or else every lane that is shorter than the number of windows would skip the same ones.
-        self._phases = np.arange(len(self._lanes)) * self._windows // max(len(self._lanes), 1)
+        self._sizes = np.array([stream.size for stream in self._streams], np.int64)
+        # Or else all streams with fewer records than there are windows would skip the same ones.
+        self._phases = np.arange(len(self._streams)) * self._windows // max(len(self._streams), 1)
 
     def read(self, skip: int, reader: Callable[[int], Read], pool: Executor) -> Iterator[Records]:
         """The windows, from row `skip` on. `reader` is told how many shards are open at once."""
         first = bisect_right(range(self._windows), skip, key=self._rows_before) - 1
         skip -= self._rows_before(first)
-        read, starts = reader(len(self._lanes)), self._records_before(first).tolist()
-        taps = [Tap(lane.read(n, read), pool) for lane, n in zip(self._lanes, starts, strict=True)]
+        read, starts = reader(len(self._streams)), self._records_before(first).tolist()
+        ahead = [Prefetcher(s.read(starts[n], read), pool) for n, s in enumerate(self._streams)]
         for number in range(first, self._windows):
             counts = self._records_before(number + 1) - self._records_before(number)
-            pieces = [p for i in np.flatnonzero(counts) for p in taps[i].take(int(counts[i]))]
-            if self._seed is not None and pieces:
-                window = Records.join(pieces)
-                pieces = [window.take(self._permutation(window.size, f"window {number}"))]
-            for piece in pieces:
-                if skip < piece.rows:
-                    yield piece.between(skip, piece.rows) if skip else piece
-                skip = max(0, skip - piece.rows)
+            chunks = [c for i in np.flatnonzero(counts) for c in ahead[i].take(int(counts[i]))]
+            if self._seed is not None and chunks:
+                window = Records.join(chunks)
+                chunks = [window.take(self._permutation(window.size, f"window {number}"))]
+            for chunk in chunks:
+                if skip < chunk.rows:
+                    yield chunk.between(skip, chunk.rows) if skip else chunk
+                skip = max(0, skip - chunk.rows)
 
-    def _lanes_of(self, share: Share) -> list[list[Part]]:
+    def _streams_of(self, share: Share) -> list[list[Part]]:
         if self._seed is None:
             return [[part for stratum in share for part in stratum]]
-        lanes = []
+        streams = []
         for number, stratum in enumerate(share):
             parts = [stratum[i] for i in self._permutation(len(stratum), f"shards {number}")]
-            count = min(len(parts), -(-_FEWEST_LANES // len(share)))
-            lanes += [parts[lane::count] for lane in range(count)]
-        return lanes
+            count = min(len(parts), -(-_FEWEST_STREAMS // len(share)))
+            streams += [parts[stream::count] for stream in range(count)]
+        return streams
 
     def _records_before(self, window: int) -> Ints:
         return (self._sizes * window + self._phases) // self._windows
 
     def _rows_before(self, window: int) -> int:
         records = self._records_before(window).tolist()
-        return sum(map(Lane.rows_before, self._lanes, records, strict=True))
+        return sum(map(Stream.rows_before, self._streams, records, strict=True))
 
     def _permutation(self, size: int, name: str) -> Ints:
         """By our own hash, so that a saved position outlives an upgrade of NumPy."""

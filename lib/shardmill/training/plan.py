@@ -4,33 +4,32 @@ import itertools
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardmill.dataset.selection import Selection
 from shardmill.errors import PipelineError
 from shardmill.schema.feature import batch_rows
-from shardmill.training.fetching import Fetcher
-from shardmill.training.lanes import Read
+from shardmill.training.fetcher import Fetcher
+from shardmill.training.groups import Group
 from shardmill.training.options import Options
 from shardmill.training.order import plan_epoch, window_rows
 from shardmill.training.position import Position
-from shardmill.training.records import Records
-from shardmill.training.shares import Share, count_rows, divide, everything
-from shardmill.training.steps import Steps, plan_steps, worker_quotas
+from shardmill.training.shares import (
+    Share,
+    Steps,
+    count_rows,
+    divide,
+    everything,
+    plan_steps,
+    worker_quotas,
+)
+from shardmill.training.streams import Read, Records
 
 _THREADS = 8
 _MOST_PROCESSES = 1024
 _ALL_BUFFERS, _LEAST_BUFFER, _MOST_BUFFER = 64 << 20, 128 << 10, 4 << 20
-
-
-class Group(NamedTuple):
-    """Whole batches that are parsed in one call, because each call has a price."""
-
-    records: Records
-    bounds: list[int]
-    """The row at which each batch starts, and the number of rows."""
 
 
 class Plan:
@@ -94,21 +93,21 @@ class Plan:
                 if epoch == self.options.epochs:
                     return
                 # The processes take turns without regard to where an epoch ends.
-                hand = (process + start - epoch * total) % processes
-                done = len(range(hand, start - epoch * total, processes))
-                steps = self.steps.dealt(hand, processes)
-                name = f"epoch {first_epoch + epoch} {self.options.worker} {hand}"
-                share = self._share_of(hand, processes)
+                turn = (process + start - epoch * total) % processes
+                done = len(range(turn, start - epoch * total, processes))
+                steps = self.steps.dealt(turn, processes)
+                name = f"epoch {first_epoch + epoch} {self.options.worker} {turn}"
+                share = self._share_of(turn, processes)
                 stream = self._records(share, name, steps.rows_before(done), pool)
                 yield from self._groups(stream, steps, done)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _share_of(self, hand: int, hands: int) -> Share:
+    def _share_of(self, turn: int, processes: int) -> Share:
         steps = self.steps
-        quotas = [steps.dealt(n, hands).rows_before(steps.total) for n in range(hands)]
+        quotas = [steps.dealt(n, processes).rows_before(steps.total) for n in range(processes)]
         quotas[0] += sum(map(count_rows, self._share)) - sum(quotas)  # What no batch holds.
-        return divide(self._share, quotas, hand)
+        return divide(self._share, quotas, turn)
 
     def _records(self, share: Share, name: str, skip: int, pool: Executor) -> Iterator[Records]:
         for mix in plan_epoch(share, self.rows_per_record, self.options, name):
@@ -116,8 +115,8 @@ class Plan:
                 yield from mix.read(skip, self._reader, pool)
             skip = max(0, skip - mix.rows)
 
-    def _reader(self, lanes: int) -> Read:
-        fitting = min(max(_ALL_BUFFERS // lanes, _LEAST_BUFFER), _MOST_BUFFER)
+    def _reader(self, streams: int) -> Read:
+        fitting = min(max(_ALL_BUFFERS // streams, _LEAST_BUFFER), _MOST_BUFFER)
         return partial(self._fetcher.read, read_bytes=self.options.buffer_size or fitting)
 
     def _groups(self, stream: Iterator[Records], steps: Steps, done: int) -> Iterator[Group]:
@@ -125,10 +124,10 @@ class Plan:
         for first in range(done, steps.total, self.steps_per_group):
             numbers = range(first, min(first + self.steps_per_group, steps.total) + 1)
             bounds = [steps.rows_before(n) - steps.rows_before(first) for n in numbers]
-            pieces, missing = [], bounds[-1]
+            chunks, missing = [], bounds[-1]
             while missing:
                 held = held if held is not None and held.size else next(stream)
-                pieces.append(held.between(0, missing))
+                chunks.append(held.between(0, missing))
                 held = held.between(missing, held.rows + missing)
-                missing -= pieces[-1].rows
-            yield Group(Records.join(pieces), bounds)
+                missing -= chunks[-1].rows
+            yield Group(Records.join(chunks), bounds)

@@ -1,4 +1,4 @@
-"""A place in a pass over a dataset, as a short text to keep beside a checkpoint."""
+"""How far a pass over a dataset has come, as a short text to keep beside a checkpoint."""
 
 import hashlib
 import re

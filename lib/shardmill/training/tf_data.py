@@ -1,36 +1,40 @@
 """A plan as a tf.data.Dataset."""
 
+import atexit
+import inspect
+import time
 from collections.abc import Callable, Generator, Mapping
 from typing import Any
+from weakref import WeakSet
 
 import tensorflow as tf
 
-from shardmill.schema.feature import Feature
-from shardmill.schema.schema import Schema
-from shardmill.training.crossing import Crossing
-from shardmill.training.decoding import THREADS, Decoding
-from shardmill.training.options import Lists
+from shardmill.training.groups import THREADS, GroupDecoder
 from shardmill.training.plan import Plan
 from shardmill.training.roles import Roles
-from shardmill.training.settling import watched
+from shardmill.training.tensors import TensorPacker, laid_out
 
 # None of our code branches on a tensor, so AutoGraph would only slow the start.
 _plain: Callable[[Callable[..., Any]], Any] = tf.autograph.experimental.do_not_convert
+_PAUSE_SECONDS, _MOST_PAUSES, _IDLE_SHARE = 0.25, 120, 0.01
+_generators: WeakSet[Generator[Any]] = WeakSet()
 
 
-def to_tf(plan: Plan, roles: Roles, decoding: Decoding) -> tf.data.Dataset:
-    options, crossing = plan.options, Crossing(roles.schema)
+def to_tf(plan: Plan, roles: Roles, decode: GroupDecoder) -> tf.data.Dataset:
+    options, packer = plan.options, TensorPacker(roles.schema)
 
     def groups() -> Generator[tuple[Any, ...]]:
-        return watched(decoding(plan.begin_pass(), lambda rows, at: (crossing.pack(rows), at)))
+        generator = decode(plan.begin_pass(), lambda rows, at: (packer.pack(rows), at))
+        _generators.add(generator)
+        return generator
 
     @_plain
     def whole(packed: Any, _: Any) -> Any:
-        return finish(crossing.unpack(packed))
+        return finish(packer.unpack(packed))
 
     @_plain
     def cut(packed: Any, bounds: Any) -> tf.data.Dataset:
-        columns = crossing.unpack(packed)
+        columns = packer.unpack(packed)
         return tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:])).map(
             _plain(lambda start, end: finish({n: rows[start:end] for n, rows in columns.items()}))
         )
@@ -39,7 +43,7 @@ def to_tf(plan: Plan, roles: Roles, decoding: Decoding) -> tf.data.Dataset:
         size = options.batch_size if options.drop_remainder else None
         return roles.arrange(laid_out(columns, roles.schema, options.lists, size), tf.where)
 
-    signature = (crossing.signature, tf.TensorSpec([None], tf.int64))
+    signature = (packer.signature, tf.TensorSpec([None], tf.int64))
     dataset = tf.data.Dataset.from_generator(groups, output_signature=signature).prefetch(2)
     length = tf.data.INFINITE_CARDINALITY if plan.length is None else plan.length
     counted = tf.data.experimental.assert_cardinality(length)
@@ -54,22 +58,17 @@ def to_tf(plan: Plan, roles: Roles, decoding: Decoding) -> tf.data.Dataset:
     return dataset.with_options(settings, name=options.name)
 
 
-def laid_out(
-    columns: Mapping[str, Any], schema: Schema, lists: Lists, rows: int | None = None
-) -> dict[str, Any]:
-    """Parsed columns with their lists in the form asked for, and every known size declared."""
-    return {
-        name: _laid_out(columns[name], feature, lists, rows)
-        for name, feature in schema.features.items()
-    }
+@atexit.register
+def _wait_for_prefetching() -> None:
+    """Let TensorFlow's threads fill their buffers, after which they call Python no more.
 
-
-def _laid_out(column: Any, feature: Feature, lists: Lists, rows: int | None) -> Any:
-    if feature.is_ragged and lists != "padded":
-        return column.to_sparse() if lists == "sparse" else column
-    if feature.is_ragged:
-        least = [0, feature.max_length or 0, *(size or 0 for size in feature.shape[1:])]
-        shape = tf.maximum(column.bounding_shape(), least)
-        filler = tf.constant(feature.dtype.type(feature.filler), column.dtype)
-        column = column.to_tensor(filler, shape=shape)
-    return tf.ensure_shape(column, [rows, *feature.shape])
+    A thread that calls into Python while it shuts down never returns, and the iterator that owns
+    the thread would wait for it for ever.
+    """
+    for _ in range(_MOST_PAUSES if _generators else 0):
+        before = time.process_time()
+        time.sleep(_PAUSE_SECONDS)
+        is_idle = time.process_time() - before < _PAUSE_SECONDS * _IDLE_SHARE
+        states = set(map(inspect.getgeneratorstate, _generators))
+        if not states or (is_idle and inspect.GEN_RUNNING not in states):
+            return

@@ -10,8 +10,7 @@ from shardmill.kernels.arrays import Spans
 from shardmill.kernels.jit import Flags, Ints
 from shardmill.records.examples import Examples, read_column
 from shardmill.records.framing import read_records
-from shardmill.schema.feature import Column, Feature
-from shardmill.schema.slots import lengths_key
+from shardmill.schema.feature import Column, Feature, lengths_key
 from shardmill.sources.batch import Batch, Request, numbered
 from shardmill.sources.faults import Faults, Report
 from shardmill.sources.formats import Format, Scan

@@ -58,8 +58,8 @@ def histogram(
         width = math.ceil((high - low + 1) / _BINS)
         bins = int((high - low) // width) + 1
     with np.errstate(over="ignore"):
-        places = ((values - low) / width).clip(0, bins - 1).astype(int)
-    shares = np.bincount(places, distribution.counts, bins) / distribution.total
+        indices = ((values - low) / width).clip(0, bins - 1).astype(int)
+    shares = np.bincount(indices, distribution.counts, bins) / distribution.total
     labels = [f"from {shown(low + n * width)}" for n in range(bins)]
     if is_whole and width == 1:
         labels = [shown(low + n) for n in range(bins)]

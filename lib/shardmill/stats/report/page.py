@@ -7,10 +7,9 @@ from shardmill.dataset.store import day_name
 from shardmill.stats.figures import Statistics
 from shardmill.stats.report.cards import card
 from shardmill.stats.report.charts import columns, legend
-from shardmill.stats.report.heatmap import heatmap
 from shardmill.stats.report.markup import Html, tag
 from shardmill.stats.report.style import STYLE
-from shardmill.stats.report.timeline import DayFacts, label_rates, read_timeline
+from shardmill.stats.report.timeline import DayFacts, heatmap, label_rates, read_timeline
 from shardmill.stats.report.wording import number, percent, size_of
 
 _HEAD = Html(

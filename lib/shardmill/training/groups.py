@@ -1,9 +1,10 @@
-"""Groups of records are decoded by a few threads, ahead of the one who takes them."""
+"""Groups of batches, which a few threads decode ahead of the one that takes them."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -12,13 +13,21 @@ from shardmill.errors import DatasetError
 from shardmill.records.decode import Decoder
 from shardmill.records.examples import DecodeError
 from shardmill.schema.schema import Schema
-from shardmill.training.plan import Group
+from shardmill.training.streams import Records
 
 # More would only wait for Python's lock, or take the cores that the training needs.
 THREADS = min(max((os.process_cpu_count() or 1) // 2, 1), 4)
 
 
-class Decoding:
+class Group(NamedTuple):
+    """Whole batches that are parsed in one call, because each call has a price."""
+
+    records: Records
+    bounds: list[int]
+    """The row at which each batch starts, and the number of rows."""
+
+
+class GroupDecoder:
     def __init__(self, schema: Schema, root: Location) -> None:
         self._decoder, self._root = Decoder(schema), root
 

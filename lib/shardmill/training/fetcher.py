@@ -39,10 +39,10 @@ class Fetcher:
             if shard not in self._in_memory:
                 self._in_memory[shard] = shard.location.read()
             return io.BytesIO(self._in_memory[shard])
-        place = _copied(shard, self._folder) if self._folder else shard.location
+        location = _copied(shard, self._folder) if self._folder else shard.location
         if shard.compression != "none":  # Decompressors read a little at a time.
-            return io.BufferedReader(_Ranges(place), read_bytes)
-        return cast(BinaryIO, _Ranges(place))
+            return io.BufferedReader(_Ranges(location), read_bytes)
+        return cast(BinaryIO, _Ranges(location))
 
 
 def _copy_of(shard: Shard, folder: Location) -> Location:
@@ -69,21 +69,21 @@ def _copied(shard: Shard, folder: Location) -> Location:
 class _Ranges(io.RawIOBase):
     """Makes a request for each read, so any number of these can be open at once."""
 
-    def __init__(self, place: Location) -> None:
-        self._place, self._fs = place, place.fs
-        self._at, self._size = 0, self._fs.size(str(place))
+    def __init__(self, location: Location) -> None:
+        self._location, self._fs = location, location.fs
+        self._at, self._size = 0, self._fs.size(str(location))
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, room: Any) -> int:
         start, end = self._at, min(self._at + len(room), self._size)
-        if self._place.is_local:  # A copy less, and no new memory to fault in.
-            with self._fs.open(self._place.path, "rb") as file:
+        if self._location.is_local:  # A copy less, and no new memory to fault in.
+            with self._fs.open(self._location.path, "rb") as file:
                 file.seek(start)
                 self._at += file.readinto(room)
         elif start < end:
-            fetched = self._fs.cat_file(str(self._place), start=start, end=end)
+            fetched = self._fs.cat_file(str(self._location), start=start, end=end)
             room[: len(fetched)] = fetched
             self._at += len(fetched)
         return self._at - start

@@ -35,12 +35,12 @@ class RowIndex:
                 raise IndexError(f"there is no row {number} among {total:,}")
         if not wanted:
             return []
-        places = np.array(wanted) % total
-        owners = np.searchsorted(self._firsts, places, side="right") - 1
+        indices = np.array(wanted) % total
+        owners = np.searchsorted(self._firsts, indices, side="right") - 1
         rows: dict[int, dict[str, Any]] = {}
-        for owner, group in groupby(np.argsort(places).tolist(), owners.__getitem__):
+        for owner, group in groupby(np.argsort(indices).tolist(), owners.__getitem__):
             asked = list(group)
-            found = self._read(self._shards[owner], places[asked] - self._firsts[owner])
+            found = self._read(self._shards[owner], indices[asked] - self._firsts[owner])
             rows.update(zip(asked, found.to_pylist(), strict=True))
         return [rows[n] for n in range(len(wanted))]
 
