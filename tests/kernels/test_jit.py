@@ -99,7 +99,7 @@ def test_no_kernel_uses_a_value_that_differs_in_each_process():
         if getattr(value, "__code__", None) is jit.kernel(len).__code__
     ]
     assert len(kernels) > 10
-    assert [k for k in kernels if " at 0x" in repr(list(jit._parts(k, set())))] == []
+    assert [k for k in kernels if " at 0x" in repr(list(jit._parts(k, {}, set())))] == []
 
 
 def test_threads_that_call_a_new_kernel_together_compile_it_once(monkeypatch):

@@ -1,6 +1,5 @@
 """The rows that a run left out, and why."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.dataset.run import RUN_NAME, Run
+from shardmill.dataset.run import Run, list_runs
 from shardmill.dataset.storage import Location
-from shardmill.dataset.store import DAY_NAME, Day, Store, is_between, named_day
+from shardmill.dataset.store import Day, Store
 
 REJECTS = pa.schema(
     {
@@ -44,16 +43,9 @@ class Reason:
 def latest_runs(store: Store, start: Day = None, end: Day = None) -> list[Run]:
     """For each day, its published run, or a later one that was refused for its data."""
     runs = {m.day: Run(store, m.day, m.run) for m in store.current(start, end)}
-    for folder in (store.root / "runs").entries():
-        if not re.fullmatch(DAY_NAME, folder):
-            continue
-        if is_between(day := named_day(folder), start, end):
-            for name in sorted((store.root / f"runs/{folder}").entries()):
-                is_later = re.fullmatch(RUN_NAME, name) and (
-                    day not in runs or name > runs[day].name
-                )
-                if is_later and Run(store, day, name).failure.exists():
-                    runs[day] = Run(store, day, name)
+    for run in list_runs(store, start, end):
+        if (run.day not in runs or run.name > runs[run.day].name) and run.failure.exists():
+            runs[run.day] = run
     return sorted(runs.values(), key=lambda run: str(run.day))
 
 
@@ -74,9 +66,8 @@ def count_reasons(locations: Iterable[Location], examples: int) -> list[Reason]:
         )
         for group in groups.to_pylist():
             subject = "" if group["feature"] is None else f"'{group['feature']}' "
-            reason = reasons.setdefault(
-                subject + group["reason"], Reason(subject + group["reason"])
-            )
+            text = subject + group["reason"]
+            reason = reasons.setdefault(text, Reason(text))
             reason.count += len(group["row_list"])
             if rows := group["row_list"][: examples - len(reason.examples)]:
                 reason.examples += batch.take(rows).to_pylist()

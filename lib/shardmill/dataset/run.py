@@ -1,13 +1,14 @@
 """One attempt to build one day: its folder, and the step that publishes it."""
 
 import datetime as dt
+import re
 import uuid
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardmill.dataset.manifest import Manifest, StoredDefinition
 from shardmill.dataset.storage import Location, overlapped
-from shardmill.dataset.store import Day, Store, day_name
+from shardmill.dataset.store import DAY_NAME, Day, Store, day_name, is_between, named_day
 from shardmill.errors import DatasetError, InputError, PipelineError
 from shardmill.schema.evolution import Definition, check_evolution, clashes
 
@@ -200,6 +201,26 @@ class Superseded(DatasetError):
     def __init__(self, current: Manifest) -> None:
         super().__init__(f"a later run has already published {day_name(current.day)}")
         self.current = current
+
+
+def list_runs(store: Store, start: Day = None, end: Day = None) -> list[Run]:
+    """Every run of these days that has a folder, oldest first."""
+
+    def runs_of(day: Day) -> list[Run]:
+        folder = store.run_location(day, "").parent
+        return [Run(store, day, name) for name in _folders(folder, RUN_NAME)]
+
+    days = map(named_day, _folders(store.root / "runs", DAY_NAME))
+    wanted = (day for day in days if is_between(day, start, end))
+    return [run for runs in overlapped(runs_of, wanted) for run in runs]
+
+
+def _folders(parent: Location, pattern: str) -> list[str]:
+    return sorted(
+        name
+        for name, entry in parent.entries().items()
+        if entry["type"] == "directory" and re.fullmatch(pattern, name)
+    )
 
 
 def _same(one: Definition, other: Definition) -> bool:

@@ -19,7 +19,7 @@ UNDATED = "undated"
 FOLDERS = ("manifests", "runs", "schemas", "vocabularies")
 DAY_NAME = rf"\d{{4}}-\d\d-\d\d|{UNDATED}"
 _MANIFEST = re.compile(rf"({DAY_NAME})\.(\d{{6}})\.json")
-_DEFINITION = re.compile(r"(\d{6})\.json")
+_NUMBERED = re.compile(r"(\d{6})\.json")
 
 
 def as_day(day: DayLike) -> Day:
@@ -84,7 +84,11 @@ class Store:
         )
 
     def last_definition_number(self) -> int:
-        matches = map(_DEFINITION.fullmatch, (self.root / "schemas").entries())
+        return self.last_number("schemas")
+
+    def last_number(self, folder: str) -> int:
+        """Of the numbered files in a folder; 0 when there is none."""
+        matches = map(_NUMBERED.fullmatch, (self.root / folder).entries())
         return max((int(match[1]) for match in matches if match), default=0)
 
     def definition(self, number: int) -> Definition:

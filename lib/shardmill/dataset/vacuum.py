@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shardmill.dataset.run import RUN_NAME, SILENCE, Run, start_of
+from shardmill.dataset.run import SILENCE, Run, list_runs, start_of
 from shardmill.dataset.storage import DRAFT_NAME, Location, overlapped
-from shardmill.dataset.store import DAY_NAME, Day, Store, named_day
+from shardmill.dataset.store import Store
 from shardmill.errors import DatasetError
 
 _OURS = re.compile(
@@ -37,7 +37,7 @@ def find_garbage(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Ite
 
     Remove each before asking for the next, so that it is judged on what is there now.
     """
-    runs = _runs(store)
+    runs = list_runs(store)
     if not (runs or store.versions()):
         raise DatasetError(f"there is no dataset at {store.root}")
     current = {(manifest.day, manifest.run) for manifest in store.current()}
@@ -68,20 +68,3 @@ def _judge(run: Run, moment: dt.datetime) -> Garbage | None:
         reason = "leftover"
         files = {path: size for path, size in files.items() if path.startswith("_staging/")}
     return Garbage(run, reason, since, files) if files else None
-
-
-def _runs(store: Store) -> list[Run]:
-    def runs_of(day: Day) -> list[Run]:
-        folder = store.run_location(day, "").parent
-        return [Run(store, day, name) for name in _folders(folder, RUN_NAME)]
-
-    days = map(named_day, _folders(store.root / "runs", DAY_NAME))
-    return [run for runs in overlapped(runs_of, days) for run in runs]
-
-
-def _folders(parent: Location, pattern: str) -> list[str]:
-    return sorted(
-        name
-        for name, entry in parent.entries().items()
-        if entry["type"] == "directory" and re.fullmatch(pattern, name)
-    )

@@ -4,9 +4,8 @@ import functools
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from types import CodeType
 from typing import Annotated, Any, cast, get_args
 
 import numba
@@ -76,7 +75,7 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        parts = [*_parts([function, helper], set()), bool(config.BOUNDSCHECK)]
+        parts = [*_parts([function, helper], {}, set()), bool(config.BOUNDSCHECK)]
         name = f"{self._impl.filename_base}.{hashlib.sha256(repr(parts).encode()).hexdigest()[:12]}"
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = caching.IndexDataCacheFile(self.cache_path, name, stamp)
@@ -87,33 +86,27 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         return self._load_overload(signature, context)
 
 
-def _parts(value: Any, seen: set[Any]) -> Iterator[Any]:
+def _parts(value: Any, scope: dict[str, Any], seen: set[Any]) -> Iterator[Any]:
     """The code and constants that a value stands for, followed through every function it names."""
-    value = inspect.unwrap(value)
+    value, inner = inspect.unwrap(value), list[Any]()
     if inspect.isfunction(value):
         if value not in seen and _is_ours(value.__module__):
             seen.add(value)
             closure = [cell.cell_contents for cell in value.__closure__ or ()]
-            used = _named(value.__globals__, _names_in(value.__code__))
-            yield from _parts([value.__code__, value.__defaults__, closure, *used], seen)
-    elif isinstance(value, CodeType):
-        yield from _parts([value.co_code, value.co_names, value.co_consts], seen)
+            inner, scope = [value.__code__, value.__defaults__, closure], value.__globals__
+    elif inspect.iscode(value):
+        inner = [value.co_code, value.co_names, value.co_consts, *_named(scope, value.co_names)]
     elif isinstance(value, list | tuple | dict):
-        yield len(value)
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from _parts(item, seen)
+        inner = [len(value), *(value.items() if isinstance(value, dict) else value)]
     elif isinstance(value, set | frozenset):
         yield sorted(map(repr, value))
     else:
         yield (value.dtype, value.shape, value.tobytes()) if type(value) is np.ndarray else value
+    for item in inner:
+        yield from _parts(item, scope, seen)
 
 
-def _names_in(code: CodeType) -> list[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
-
-
-def _named(scope: dict[str, Any], names: list[str]) -> Iterator[Any]:
+def _named(scope: dict[str, Any], names: Sequence[str]) -> Iterator[Any]:
     """What the names mean in a module, and in the modules that it names."""
     for name in filter(scope.__contains__, names):
         if not inspect.ismodule(value := scope[name]):

@@ -103,9 +103,9 @@ class Schema(Model):
 
         For SequenceExamples, the (context, sequence) pair of `tf.io.parse_sequence_example`.
         """
-        from shardmill.schema.spec import build_spec
+        from shardmill.schema.spec import build_spec, tensorflow
 
-        context, sequence, _ = build_spec(self.as_stored.features, self.in_sequence)
+        context, sequence, _ = build_spec(tensorflow(), self.as_stored.features, self.in_sequence)
         return (context, sequence) if self.in_sequence else context
 
 

@@ -1,17 +1,18 @@
 """The TensorFlow parser of a schema's records, as a live function or as stand-alone Python."""
 
 import inspect
+import math
 from functools import partial
 from typing import Any
 
 from shardmill.schema.schema import ROW_COUNT, Schema
-from shardmill.schema.spec import build_spec, spec_source, table_source, tensorflow
+from shardmill.schema.spec import build_spec, tensorflow
 
 
 def build_parser(schema: Schema) -> Any:
     """A function from a batch of serialized records to a dict of tensors."""
     tf = tensorflow()
-    context, sequence, tensors = build_spec(schema.as_stored.features, schema.in_sequence)
+    context, sequence, tensors = build_spec(tf, schema.as_stored.features, schema.in_sequence)
     parse = partial(parse_records, tf, context=context, sequence=sequence, tensors=tensors)
     if schema.rows_per_record == 1:
         return parse
@@ -26,23 +27,53 @@ def build_parser(schema: Schema) -> Any:
 def python_source(schema: Schema) -> str:
     """A module that defines the spec and `parse(records)`, and needs only TensorFlow."""
     names = ("FEATURE_SPEC", "SEQUENCE_SPEC", "TENSORS")
-    specs = spec_source(schema.as_stored.features, schema.in_sequence)
+    specs = build_spec(_Source("tf"), schema.as_stored.features, schema.in_sequence)
     tables = dict(zip(names, specs, strict=True))
     functions = [inspect.getsource(parse_records)]
     body = f"return parse_records(tf, records, {', '.join(names)})"
     if schema.rows_per_record > 1:
-        tables["PACKED"] = table_source(_packed(schema))
+        tables["PACKED"] = _packed(schema)
         functions.append(inspect.getsource(unpack_rows))
         body = body.replace("return", "parsed =")
         body += f"\n    return unpack_rows(tf, parsed, parsed[{ROW_COUNT!r}], PACKED)"
     constants = [
         '"""Made by `shardmill spec`. Use: dataset.batch(n).map(parse)."""\n',
         "from typing import Any\n\nimport tensorflow as tf\n",
-        *(f"{name} = {table}" for name, table in tables.items()),
+        *(f"{name} = {_table_text(table)}" for name, table in tables.items()),
         f"LABELS = {schema.names('label')!r}",
         f"WEIGHTS = {schema.names('weight')!r}\n",
     ]
     return "\n\n".join(["\n".join(constants), *functions, f"def parse(records):\n    {body}"])
+
+
+class _Source:
+    """Stands in for a module. Its attributes, and calls of them, are their own source text."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __getattr__(self, name: str) -> _Source:
+        return _Source(f"{self}.{name}")
+
+    def __call__(self, *values: Any, **keys: Any) -> _Source:
+        named = (f"{key}={_text(value)}" for key, value in keys.items())
+        return _Source(f"{self}({', '.join([*map(_text, values), *named])})")
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float('{value}')"
+    return repr(value)
+
+
+def _table_text(table: dict[str, Any]) -> str:
+    lines = "".join(f"    {key!r}: {_text(entry)},\n" for key, entry in table.items())
+    return f"{{\n{lines}}}" if table else "{}"
 
 
 def _packed(schema: Schema) -> dict[str, Any]:

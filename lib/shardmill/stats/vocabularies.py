@@ -1,7 +1,6 @@
 """Vocabularies: immutable numbered files, each of which only appends to the one before it."""
 
 import datetime as dt
-import re
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -40,15 +39,9 @@ class _Version(Document):
     features: dict[str, _Vocabulary] = {}
 
 
-def last_version(store: Store) -> int:
-    """0 when there is none."""
-    names = (store.root / "vocabularies").entries()
-    return max((int(name[:6]) for name in names if re.fullmatch(r"\d{6}\.json", name)), default=0)
-
-
 def load_vocabularies(store: Store, version: int | None = None) -> dict[str, list[Value]]:
     """Each feature's values in id order, from the newest version by default; none without one."""
-    stored = _read(store, last_version(store) if version is None else version)
+    stored = _read(store, store.last_number("vocabularies") if version is None else version)
     return {name: vocabulary.decoded() for name, vocabulary in stored.features.items()}
 
 
@@ -61,7 +54,7 @@ def extend_vocabularies(
     """
     store = counted.store
     while True:
-        version = last_version(store)
+        version = store.last_number("vocabularies")
         last = _read(store, version).features
         features, sizes = dict(last), {}
         for name, values in ranked.items():
@@ -96,6 +89,6 @@ def _read(store: Store, version: int) -> _Version:
     try:
         return _Version.parse(location.read(), location)
     except FileNotFoundError:
-        last = last_version(store)
+        last = store.last_number("vocabularies")
         way = f"the newest is {last}" if last else "`shardmill vocab` makes the first"
         raise DatasetError(f"{store.root} has no vocabulary version {version}: {way}") from None
