@@ -20,7 +20,7 @@ from shardmill.errors import InputError
 from shardmill.ingest import layout
 from shardmill.ingest.map_task import assign_splits
 from shardmill.kernels.hashing import scrambled
-from shardmill.schema.splits import Splits
+from shardmill.schema.pipeline import Splits
 from shardmill.sources import splits as file_splits
 from shardmill.steps.copies import CopiesStep
 

@@ -43,7 +43,7 @@ def described(table):
     batch = table.cast(SCHEMA.arrow_schema()).to_batches()[0]
     cells = encode_cells(SCHEMA, dict(zip(batch.schema.names, batch.columns, strict=True)))
     found = describe(SCHEMA, cells.spans(), 0)
-    return {"train": {name: f.settled(Detail.of(SCHEMA).points) for name, f in found.items()}}
+    return {"train": {name: f.scaled(Detail.of(SCHEMA).points) for name, f in found.items()}}
 
 
 def real_changes(day, before):

@@ -18,7 +18,7 @@ def store_statistics(job: Job, gathered: Mapping[int, Statistics]) -> None:
     """Store what the tasks gathered for each split, and refuse a day that drifted too far."""
     pipeline, detail = job.pipeline, Detail.of(job.pipeline.schema).points
     splits = {
-        pipeline.split_names[split]: {name: f.settled(detail) for name, f in features.items()}
+        pipeline.split_names[split]: {name: f.scaled(detail) for name, f in features.items()}
         for split, features in sorted(gathered.items())
     }
     drift = _drift(job, splits) if job.day else None

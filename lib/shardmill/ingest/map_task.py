@@ -17,7 +17,7 @@ from shardmill.kernels.arrays import Strings, as_flags, is_present, number_array
 from shardmill.kernels.hashing import as_fraction, hash_rows, scrambled, xxh64
 from shardmill.kernels.jit import Ints
 from shardmill.records.cells import encode_cells
-from shardmill.schema.splits import Splits
+from shardmill.schema.pipeline import Splits
 from shardmill.sources.batch import InputBatch
 from shardmill.sources.faults import Faults, Report
 from shardmill.steps.sample import NEGATIVE
@@ -70,13 +70,13 @@ class RowEncoder:
     def __call__(self, read: InputBatch) -> pa.RecordBatch:
         columns, faults, count = self.conformer(read.batch), read.batch.faults, len(read.batch)
         splits = None if self._earlier else self._splits(columns, faults)
-        carried: Columns = {}
+        extra: Columns = {}
         content: Columns = {}
         for step in self._steps:
-            carried |= (prepared := step.prepare(columns, splits, faults))
+            extra |= (prepared := step.prepare(columns, splits, faults))
             content |= prepared if step.key else {}
         if self._pipeline.days_looked_back:
-            carried[EARLIER_DAY] = number_array(self._days(columns, count))
+            extra[EARLIER_DAY] = number_array(self._days(columns, count))
         if splits is None:
             splits = np.zeros(count, np.int64)
             cells = Strings(np.empty(0, np.uint8), np.zeros(count + 1, np.int64))
@@ -89,7 +89,7 @@ class RowEncoder:
         positions = read.positions if read.is_from_file else ids
         numbers = {ID: ids, SPLIT: splits, POSITION: positions}
         own = {name: number_array(values) for name, values in numbers.items()}
-        return where(pa.record_batch(own | {CELLS: cells.to_arrow()} | carried), faults.kept)
+        return where(pa.record_batch(own | {CELLS: cells.to_arrow()} | extra), faults.kept)
 
     def _splits(self, columns: Columns, faults: Faults) -> Ints:
         splits = self._pipeline.splits

@@ -100,8 +100,8 @@ def hash_span(data: Bytes, at: int, end: int, seed: int) -> int:
             c, d = _round(c, load_word(data, at + 16)), _round(d, load_word(data, at + 24))
             at += 32
         state = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)
-        for lane in (a, b, c, d):
-            state = (state ^ _round(0, lane)) * _P1 + _P4
+        for part in (a, b, c, d):
+            state = (state ^ _round(0, part)) * _P1 + _P4
     state += size
     while at + 8 <= end:
         state = _rotate(state ^ _round(0, load_word(data, at)), 27) * _P1 + _P4

@@ -208,8 +208,8 @@ class Pipeline(Model):
             **{f"history.{name}": history for name, history in self.history.items()},
         }
         return {
-            name: place
-            for place, step in steps.items()
+            name: key
+            for key, step in steps.items()
             if step
             for name in (*step.by, step.order, getattr(step, "known_at", None))
             if name

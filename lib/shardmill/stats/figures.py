@@ -39,14 +39,14 @@ class FeatureStatistics(Sketch):
                 fields[name] = found[0].merged(found) if found[1:] else found[0]
         return cls(**fields)
 
-    def settled(self, detail: int) -> FeatureStatistics:
+    def scaled(self, detail: int) -> FeatureStatistics:
         """With the samples scaled to all values. Each row must have had the same chance."""
         finite = self.moments.count if self.moments else 0
         return self.model_copy(
             update={
-                "distribution": self.distribution and self.distribution.settled(finite, detail),
-                "top": self.top and self.top.settled(self.values),
-                "lengths": self.lengths and self.lengths.settled(detail),
+                "distribution": self.distribution and self.distribution.scaled(finite, detail),
+                "top": self.top and self.top.scaled(self.values),
+                "lengths": self.lengths and self.lengths.scaled(detail),
             }
         )
 

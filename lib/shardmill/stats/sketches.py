@@ -121,7 +121,7 @@ class Distribution(Sampled):
             is_exact=is_exact,
         )
 
-    def settled(self, total: int, most: int) -> Distribution:
+    def scaled(self, total: int, most: int) -> Distribution:
         """Scaled to stand for `total` values, and no larger than `of` would make it."""
         if total == self.total and len(self.values) <= most:
             return self
@@ -161,7 +161,7 @@ class TopValues(Sampled):
             **cls._pooled(parts),
         )
 
-    def settled(self, total: int) -> TopValues:
+    def scaled(self, total: int) -> TopValues:
         """Scaled to stand for `total` values."""
         if (factor := total / self.total) == 1:
             return self

@@ -10,7 +10,7 @@ from shardmill.conform.sql import as_sql_type, as_verdicts, columns_used, evalua
 from shardmill.errors import PipelineError
 from shardmill.kernels.arrays import number_array
 from shardmill.kernels.jit import Ints
-from shardmill.records.defaults import with_defaults
+from shardmill.records.decode import with_defaults
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.faults import Faults, Report
@@ -52,14 +52,14 @@ class HistoryStep(Step):
         return [cls(pipeline, names) for names in passes.values()]
 
     def prepare(self, columns: Columns, splits: Ints | None, faults: Faults) -> Columns:
-        carried = super().prepare(columns, splits, faults)
+        extra = super().prepare(columns, splits, faults)
         for name, history in self._histories.items():
             values = _event_values(self._pipeline, name, columns, faults)
             are_events = history.days or splits is not None
-            carried[f"events {name}"] = values if are_events else pa.nulls(len(values), values.type)
+            extra[f"events {name}"] = values if are_events else pa.nulls(len(values), values.type)
             if history.known_at:
-                carried[sort_column(history.known_at)] = columns[history.known_at]
-        return carried
+                extra[sort_column(history.known_at)] = columns[history.known_at]
+        return extra
 
     def apply(self, batches: Rows) -> Rows:
         windows = {}

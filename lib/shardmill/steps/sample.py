@@ -6,7 +6,7 @@ import pyarrow as pa
 from shardmill.kernels.arrays import as_flags, is_present, number_array, numbers_of
 from shardmill.kernels.hashing import as_fraction
 from shardmill.kernels.jit import Ints
-from shardmill.records.defaults import with_defaults
+from shardmill.records.decode import with_defaults
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Sample
 from shardmill.sources.faults import Faults

@@ -43,8 +43,8 @@ def condition(value: Value) -> str:
 
 def connect(operator: str, parts: Sequence[Value]) -> Value:
     """AND or OR. As in Spark, a part that settles it keeps the later ones from failing."""
-    conditions, settled = list(map(condition, parts)), operator == "OR"
-    early = " ".join(f"WHEN {sql} = {settled} THEN {settled}" for sql in conditions[:-1])
+    conditions, scaled = list(map(condition, parts)), operator == "OR"
+    early = " ".join(f"WHEN {sql} = {scaled} THEN {scaled}" for sql in conditions[:-1])
     return Value(f"(CASE {early} ELSE {f' {operator} '.join(conditions)} END)", BOOLEAN)
 
 

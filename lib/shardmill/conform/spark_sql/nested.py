@@ -241,11 +241,11 @@ def _filter(array: Value, body: Lambda) -> Value:
     return Value(sql, array.type)
 
 
-def _quantified(array: Value, body: Lambda, settled: bool) -> Value:
+def _quantified(array: Value, body: Lambda, scaled: bool) -> Value:
     verdicts, result = _mapped("list_transform", array, lambda item, _: body(item))
     condition(result)
-    otherwise = f"WHEN NOT {_HAS_NULL} THEN {not settled}"
-    sql = f"CASE WHEN list_contains($0, {settled}) THEN {settled} {otherwise} END"
+    otherwise = f"WHEN NOT {_HAS_NULL} THEN {not scaled}"
+    sql = f"CASE WHEN list_contains($0, {scaled}) THEN {scaled} {otherwise} END"
     return Value(fill(sql, verdicts), BOOLEAN)
 
 
