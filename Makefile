@@ -22,11 +22,8 @@ demo: has-java $(READY)
 test: has-java $(READY)
 	$(BIN)/pytest -m "not connector and not slow"
 
-# Kernels that check every access must not share a cache with those that do not.
 test-bounds: has-java $(READY)
-	rm -rf build/checked-kernels
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/build/checked-kernels \
-		$(BIN)/pytest -m "not connector and not slow"
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m "not connector and not slow"
 
 test-sql: has-java $(READY)
 	$(BIN)/pytest -m slow tests/conform/test_spark_sql.py

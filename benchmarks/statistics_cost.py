@@ -32,7 +32,7 @@ PARTS = [
     "shardmill.ingest.write_task.merge",
     "shardmill.ingest.write_task.TaskResult.model_dump_json",
     "shardmill.ingest.commit._read_results",
-    "shardmill.ingest.commit.store_statistics",
+    "shardmill.ingest.commit._store_statistics",
 ]
 
 

@@ -120,7 +120,9 @@ def test_the_shards_are_the_same_through_sparks_own_shuffle(mill, spark, sample)
 def test_copies_are_counted_across_batches(batches):
     ids = np.sort(np.array([id_ for batch in batches for id_ in batch], np.int64))
     parts = np.split(ids, np.cumsum(list(map(len, batches)), dtype=int))
-    numbered = CopiesStep().apply(pa.record_batch({"id": part}) for part in parts)
+    numbered = CopiesStep(shardmill.Pipeline(features=FEATURES)).apply(
+        pa.record_batch({"id": part}) for part in parts
+    )
     copies = np.array([list(ids[: n + 1]).count(id_) for n, id_ in enumerate(ids)], np.int64)
     found = [id_ for batch in numbered for id_ in batch["id"].to_pylist()]
     assert found == scrambled(ids + copies, 0).tolist()

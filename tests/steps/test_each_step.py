@@ -5,7 +5,10 @@ from chispa import assert_df_equality
 from pyspark.sql import functions as F
 
 import shardmill
-from shardmill.steps import registry
+from shardmill.engines.choice import LazySpark
+from shardmill.ingest.build import build_day
+from shardmill.schema.steps import Keyed
+from shardmill.steps import STEPS
 from shardmill.steps.step import Step, where, with_key_starts
 
 COLUMNS = "user string, ts bigint, n bigint"
@@ -77,18 +80,18 @@ def test_floats_are_keys_and_orders_by_their_value(mill, kind):
     assert [row["n"] for row in mill.rows("n")] == [1, 3, 5]
 
 
-def test_a_new_step_is_a_class_and_a_line_in_the_registry(mill, monkeypatch):
+def test_a_new_step_is_a_class_its_model_and_a_line_in_the_registry(mill, monkeypatch):
     class Repeats(Step):
         name = "repeats"
-
-        @classmethod
-        def of(cls, pipeline):
-            return [cls(by=["user"], order="n")]
 
         def apply(self, batches):
             return (where(batch, ~starts) for batch, starts in with_key_starts(batches, self.key))
 
-    monkeypatch.setattr(registry, "STEPS", [Repeats, *registry.STEPS])
+    class Pipeline(shardmill.Pipeline):
+        repeats: Keyed | None = None
+
+    monkeypatch.setitem(STEPS, "repeats", Repeats)
     mill.log("a.jsonl", [{"user": user, "n": n} for user, _, n in EVENTS])
-    rows = mill.build({"n": "int64"}, source={"types": TYPES}).rows
+    keys = dict(mill.pipeline({"n": "int64"}, {"types": TYPES}))
+    rows = build_day(Pipeline(**keys, repeats={"by": "user", "order": "n"}), None, LazySpark()).rows
     assert ([row["n"] for row in mill.rows("n")], rows.removed) == ([2, 3, 5, 6], {"repeats": 4})

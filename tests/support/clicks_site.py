@@ -7,8 +7,8 @@ import sys
 
 import shardmill
 from shardmill.cli.demo_logs import DAYS, make_log
+from shardmill.dataset.shard_reader import problems_of
 from shardmill.dataset.storage import Location
-from shardmill.dataset.verify import problems_of
 from support.servers import ROOT, Process
 
 PIPELINE = ROOT / "conf/clicks.yaml"

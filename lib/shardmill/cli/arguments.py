@@ -37,32 +37,32 @@ def build_parser() -> ArgumentParser:
     init.add_argument("--pattern", help="for text logs: combined, common or a regular expression")
     init.add_argument("--encoding", help="default: utf-8")
 
-    ingest = command("ingest", "building", "build and publish one day, or an undated dataset")
+    ingest = command("ingest", "build", "build and publish one day, or an undated dataset")
     ingest.add_argument("--date", help="the day to build, as 2026-01-31")
     _add_pipeline(ingest)
 
-    daily = command("daily", "building", "build each day that is missing or whose input changed")
+    daily = command("daily", "build", "build each day that is missing or whose input changed")
     _add_days(daily)
     daily.add_argument("--dry-run", action="store_true", help="only say what would be built")
     daily.add_argument("--force", action="store_true", help="also build days that are up to date")
     daily.add_argument("--json", action="store_true", help="print the summary as JSON")
     _add_pipeline(daily)
 
-    spec = command("spec", "inspecting", "print the feature spec")
+    spec = command("spec", "show", "print the feature spec")
     spec.add_argument("target", metavar="PIPELINE_OR_DATASET")
     spec.add_argument("--format", choices=["python", "json", "pbtxt"], default="python")
 
-    head = command("head", "inspecting", "print records as JSON Lines, in stored order")
+    head = command("head", "show", "print records as JSON Lines, in stored order")
     _add_dataset(head)
     _add_amount(head, 10, "records")
 
-    _add_dataset(command("files", "inspecting", "print the path of each current shard"))
+    _add_dataset(command("files", "show", "print the path of each current shard"))
 
-    info = command("info", "inspecting", "show days, splits, sizes and where the rows went")
+    info = command("info", "show", "show days, splits, sizes and where the rows went")
     _add_dataset(info)
     info.add_argument("--json", action="store_true")
 
-    rejects = command("rejects", "inspecting", "count rejected rows by reason, with examples")
+    rejects = command("rejects", "show", "count rejected rows by reason, with examples")
     _add_dataset(rejects)
     _add_amount(rejects, 3, "examples of each reason", "print every row as JSON Lines instead")
 
@@ -73,11 +73,11 @@ def build_parser() -> ArgumentParser:
     vacuum.add_argument("--retain", default="7d", help="such as 12h or 30d; default: %(default)s")
     vacuum.add_argument("--dry-run", action="store_true", help="only say what would be removed")
 
-    report = command("report", "analysing", "write an HTML page of statistics and drift")
+    report = command("report", "show", "write an HTML page of statistics and drift")
     _add_dataset(report)
     report.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
 
-    vocab = command("vocab", "analysing", "count the train split's values into vocabularies")
+    vocab = command("vocab", "upkeep", "count the train split's values into vocabularies")
     vocab.add_argument("dataset", help="a dataset's folder or URI, or its pipeline file")
     vocab.add_argument("features", nargs="*", help="default: every string input")
     _add_days(vocab)

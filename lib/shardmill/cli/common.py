@@ -20,16 +20,6 @@ def selected(arguments: Namespace) -> Dataset:
     return dataset.select(arguments.split, arguments.start, arguments.end)
 
 
-def overridden_pipeline(arguments: Namespace) -> Pipeline:
-    pipeline = Pipeline.from_file(arguments.pipeline)
-    if arguments.input:
-        source = pipeline.source.replace(path=arguments.input, table=None, partition={})
-        pipeline = pipeline.replace(source=source)
-    if arguments.output:
-        pipeline = pipeline.replace(output=pipeline.output.replace(path=arguments.output))
-    return pipeline
-
-
 def say(message: str) -> None:
     """Results go to stdout; this is for everything else."""
     print(message, file=sys.stderr)

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from shardmill.api import Dataset, load
+from shardmill.cli.build import summary
 from shardmill.cli.common import say
 from shardmill.cli.demo_logs import DAYS, PIPELINE, best_auc, make_log
-from shardmill.cli.summary import summary
 from shardmill.dataset.run import Allowed
 from shardmill.dataset.storage import Location
 from shardmill.engines.choice import LazySpark

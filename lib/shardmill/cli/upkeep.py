@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from tqdm import tqdm
 
+from shardmill.api import load
 from shardmill.cli.common import dataset_path, say, selected
 from shardmill.dataset.run import now
 from shardmill.dataset.store import Store
@@ -17,7 +18,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 def verify(arguments: Namespace) -> None:
-    from shardmill.dataset.verify import problems_of
+    from shardmill.dataset.shard_reader import problems_of
 
     dataset = selected(arguments)
     shards, damaged = len(dataset.shards), 0
@@ -48,3 +49,19 @@ def _duration(text: str) -> dt.timedelta:
     if match is None:
         raise PipelineError(f"--retain {text}: give a duration with its unit, such as 12h or 30d")
     return dt.timedelta(**{_UNITS[match[2] or "s"]: int(match[1] or 0)})
+
+
+def vocab(arguments: Namespace) -> None:
+    from shardmill.engines.choice import LazySpark
+    from shardmill.ingest.vocab import build_vocabularies
+
+    dataset = load(dataset_path(arguments.dataset)).select(None, arguments.start, arguments.end)
+    limits = {"min_count": arguments.min_count, "max_size": arguments.max_size}
+    with LazySpark(arguments.master, dict(arguments.conf)) as spark:
+        version, sizes = build_vocabularies(dataset, spark, arguments.features, **limits)
+    print(f"vocabulary version {version}")
+    width = max(map(len, sizes))
+    for name, (before, after) in sizes.items():
+        print(f"  {name:{width}}{after:>12,} values, {after - before:,} new")
+    if full := [name for name, (_, size) in sizes.items() if size >= arguments.max_size]:
+        say(f"At --max-size, with no room for new values: {', '.join(full)}")

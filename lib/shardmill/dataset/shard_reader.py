@@ -1,11 +1,14 @@
-"""One shard file, read with every check that its manifest allows."""
+"""Shard files, read with every check that their manifests allow."""
 
+import os
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
 import pyarrow as pa
 
-from shardmill.dataset.selection import Shard
+from shardmill.dataset.selection import Selection, Shard
 from shardmill.dataset.storage import as_os_errors
 from shardmill.errors import DatasetError
 from shardmill.kernels.arrays import Spans
@@ -47,3 +50,20 @@ def decode_shard(shard: Shard, schema: Schema) -> Iterator[pa.RecordBatch]:
         yield from Decoder(schema).batches(read_shard(shard))
     except DecodeError as error:
         raise shard.damaged(str(error)) from None
+
+
+def problems_of(selection: Selection) -> Iterator[str | None]:
+    """For each shard in turn, what is wrong with it, if anything. Every record is decoded."""
+
+    def problem(shard: Shard) -> str | None:
+        try:
+            deque(decode_shard(shard, selection.schema), maxlen=0)
+        except DatasetError as error:
+            return str(error)
+        return None
+
+    pool = ThreadPoolExecutor(min(2 * (os.process_cpu_count() or 1), 16))
+    try:
+        yield from pool.map(problem, selection.shards)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,14 +1,15 @@
-"""The end of a run: check the accounts, move the shards to their folders, and publish."""
+"""The end of a run: check the accounts and the drift, move the shards, and publish."""
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 
 from shardmill.dataset.manifest import Accounts, Manifest, ShardEntry
 from shardmill.dataset.rejects import count_reasons
-from shardmill.dataset.run import Superseded
+from shardmill.dataset.run import Run, Superseded
 from shardmill.dataset.storage import Location, overlapped
 from shardmill.errors import DatasetError, InputError
 from shardmill.ingest.counters import Counters
-from shardmill.ingest.drift import store_statistics
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.job import Job
 from shardmill.ingest.map_task import RowEncoder
@@ -17,10 +18,13 @@ from shardmill.ingest.write_task import TaskResult
 from shardmill.records.compression import EXTENSIONS
 from shardmill.schema.evolution import Definition
 from shardmill.sources.listing import NoInput
+from shardmill.stats.describe import Detail
+from shardmill.stats.drift import Change, DayDrift, measure_drift
 from shardmill.stats.figures import Statistics
-from shardmill.stats.stored import merge, read_in_groups
+from shardmill.stats.stored import DayStatistics, days_before, merge, read_day, read_in_groups
 
 _UNSHARED = "`output.path` must be storage that the driver and all executors share"
+_SHOWN_CHANGES = 10
 
 
 def commit(job: Job, inputs: Inputs, origin: str, writer: str) -> Manifest:
@@ -32,7 +36,7 @@ def commit(job: Job, inputs: Inputs, origin: str, writer: str) -> Manifest:
         raise NoInput(
             f"no input matches {origin}, and the files of later dates hold none of its rows"
         )
-    store_statistics(job, statistics)
+    _store_statistics(job, statistics)
     if listed:
         job.run.inputs.write(listed.to_json())
     try:
@@ -139,3 +143,48 @@ def _check_columns(job: Job, counters: Counters, origin: str) -> None:
             error = request.not_found(origin, sorted(counters.nearby | counters.found))
             job.run.failure.write(str(error).encode())
             raise error
+
+
+def _store_statistics(job: Job, gathered: Mapping[int, Statistics]) -> None:
+    """Store what the tasks gathered for each split, and refuse a day that drifted too far."""
+    pipeline, detail = job.pipeline, Detail.of(job.pipeline.schema).points
+    splits = {
+        pipeline.split_names[split]: {name: f.scaled(detail) for name, f in features.items()}
+        for split, features in sorted(gathered.items())
+    }
+    drift = _drift(job, splits) if job.day else None
+    if drift and (changes := drift.past(pipeline.drift)):
+        message = _drift_refusal(job, drift, changes)
+        job.run.failure.write(message.encode())
+        raise InputError(message)
+    job.run.statistics.write(DayStatistics(splits=splits, drift=drift).to_json())
+
+
+def _drift(job: Job, splits: Mapping[str, Statistics]) -> DayDrift:
+    limits, store = job.pipeline.drift, job.run.store
+    # Where no limit depends on it, another day's damaged file must not stop this one.
+    is_checked = {limits.max_rows_change, limits.max_missing_change, limits.max_distance} != {None}
+    before = []
+    for manifest in days_before(store, job.day, limits.days):
+        with suppress(*() if is_checked else (DatasetError,)):
+            before.append(read_day(Run(store, manifest.day, manifest.run)).splits)
+    features = {n: f for n, f in job.pipeline.schema.features.items() if n not in limits.ignore}
+    return measure_drift(splits, before, features, limits.days)
+
+
+def _drift_refusal(job: Job, drift: DayDrift, changes: list[Change]) -> str:
+    lines = [
+        f"  {change} (`max_{change.measure}: {change.limit_in(job.pipeline.drift):g}`)"
+        for change in changes[:_SHOWN_CHANGES]
+    ]
+    if more := len(changes) - len(lines):
+        lines.append(f"  and {more:,} more")
+    return "\n".join(
+        [
+            f"{job.day} differs from {drift.baseline} by more than `drift` allows, so nothing was "
+            "published.",
+            *lines,
+            "If the change is right, raise the limit or list the feature in `drift.ignore`, and "
+            "build the day again.",
+        ]
+    )

@@ -12,7 +12,7 @@ from shardmill.kernels.hashing import hash_text
 from shardmill.schema.feature import batch_rows
 from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.batch import Request
-from shardmill.steps.registry import steps_of
+from shardmill.steps import STEPS
 from shardmill.steps.step import Step
 
 _REFUSALS = {kind.__name__: kind for kind in (InputError, PipelineError)}
@@ -31,7 +31,8 @@ class Job:
 
     @cached_property
     def steps(self) -> list[Step]:
-        return steps_of(self.pipeline)
+        given = ((kind, getattr(self.pipeline, key)) for key, kind in STEPS.items())
+        return [step for kind, model in given if model for step in kind.of(self.pipeline, model)]
 
     @property
     def steps_that_look_back(self) -> list[Step]:

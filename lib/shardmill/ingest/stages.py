@@ -37,7 +37,7 @@ def run_stages(
     count, steps = min(readers.tasks, _MOST_PARTITIONS), [step for step in job.steps if step.key]
 
     # Rows that Spark hands over have yet to be counted, and given distinct ids.
-    if copies := None if sizes else CopiesStep():
+    if copies := None if sizes else CopiesStep(job.pipeline):
         most = readers.spark.shuffle_partitions()
         unnumbered, counted = readers.run_now(own, MapTask(job, partial(ToStep, copies, most)))
         sizes = counted_sizes(job, counted.sizes)

@@ -16,7 +16,7 @@ from shardmill.schema.model import Model, explained
 from shardmill.schema.pipeline_file import anchor, anchored_source, read_keys
 from shardmill.schema.schema import RecordType, RowsPerRecord, Schema
 from shardmill.schema.source import PathText, Source, with_environment
-from shardmill.schema.steps import Dedupe, Group, History, Sample
+from shardmill.schema.steps import Dedupe, Group, History, Keyed, Sample
 
 type Compression = Literal["none", "gzip", "zlib"]
 type Dialect = Literal["spark", "duckdb"]
@@ -203,14 +203,11 @@ class Pipeline(Model):
     @property
     def step_columns(self) -> dict[str, str]:
         """The columns that steps use as keys or for order, each with the key that names it."""
-        steps: dict[str, Dedupe | Group | History | None] = {
-            **{"dedupe": self.dedupe, "group": self.group},
-            **{f"history.{name}": history for name, history in self.history.items()},
-        }
+        steps = dict(self) | {f"history.{name}": history for name, history in self.history.items()}
         return {
             name: key
             for key, step in steps.items()
-            if step
+            if isinstance(step, Keyed)
             for name in (*step.by, step.order, getattr(step, "known_at", None))
             if name
         }

@@ -5,17 +5,20 @@ from pydantic import Field, PositiveInt
 from shardmill.schema.model import Model, Several
 
 
-class Dedupe(Model):
-    """Of the rows that agree in `by`, keeps the earliest in `order`."""
+class Keyed(Model):
+    """Of a step that works on the rows that agree in `by`, as they follow in `order`."""
 
     by: Several[str] = Field(min_length=1)
     order: str | None = None
 
 
-class Group(Model):
-    """Makes one record of the rows that agree in `by`; the other features become lists."""
+class Dedupe(Keyed):
+    """Keeps the earliest row of each key."""
 
-    by: Several[str] = Field(min_length=1)
+
+class Group(Keyed):
+    """Makes one record of each key's rows; the other features become lists."""
+
     order: str
     context: Several[str] = ()
     """Features that describe the whole group: they keep the first event's value."""
@@ -31,11 +34,10 @@ class Sample(Model):
     """The name of the weight, unless a feature already has that role."""
 
 
-class History(Model):
+class History(Keyed):
     """A list feature: the latest values of `of` before the row's own time, oldest first."""
 
     of: str
-    by: Several[str] = Field(min_length=1)
     order: str
     last: PositiveInt = Field(le=10_000)
     days: int = Field(0, ge=0, le=366)

@@ -15,13 +15,9 @@ from shardmill.steps.step import ID, POSITION, Rows, Step, with_columns, with_ke
 class CopiesStep(Step):
     """No pipeline names it: a build runs it first where its input needs it."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline, None)
         self.key, self.order = [ID], [POSITION]
-
-    @classmethod
-    def of(cls, pipeline: Pipeline) -> list[Step]:
-        return [cls()]
 
     def apply(self, batches: Rows) -> Rows:
         last = 0

@@ -1,20 +1,17 @@
 """`dedupe`: of the rows that agree in a key, the first stays."""
 
 from shardmill.schema.pipeline import Pipeline
+from shardmill.schema.steps import Dedupe
 from shardmill.steps.step import EARLIER_DAY, Rows, Step, where, with_key_starts
 
 
 class DedupeStep(Step):
     name = "dedupe"
 
-    @classmethod
-    def of(cls, pipeline: Pipeline) -> list[Step]:
-        if not pipeline.dedupe:
-            return []
-        step = cls(pipeline.dedupe.by, pipeline.dedupe.order)
+    def __init__(self, pipeline: Pipeline, model: Dedupe) -> None:
+        super().__init__(pipeline, model)
         if pipeline.days_looked_back:  # Each day on its own, as it was stored.
-            step.key.append(EARLIER_DAY)
-        return [step]
+            self.key.append(EARLIER_DAY)
 
     def apply(self, batches: Rows) -> Rows:
         return (where(batch, starts) for batch, starts in with_key_starts(batches, self.key))

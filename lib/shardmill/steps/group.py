@@ -10,7 +10,6 @@ from shardmill.kernels.jit import Ints
 from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells
 from shardmill.records.decode import Decoder
-from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Group
 from shardmill.sources.faults import Faults, Report
 from shardmill.steps.step import CELLS, FEATURE, Columns, Rows, Step, made_features, with_key_starts
@@ -18,15 +17,7 @@ from shardmill.steps.step import CELLS, FEATURE, Columns, Rows, Step, made_featu
 
 class GroupStep(Step):
     name = "group"
-
-    def __init__(self, pipeline: Pipeline, group: Group) -> None:
-        super().__init__(group.by, group.order)
-        self._last, self._whole = group.last, pipeline.whole_group_features
-        self._event_schema, self._schema = pipeline.own_schema, pipeline.schema
-
-    @classmethod
-    def of(cls, pipeline: Pipeline) -> list[Step]:
-        return [cls(pipeline, pipeline.group)] if pipeline.group else []
+    model: Group
 
     def prepare(self, columns: Columns, splits: Ints | None, faults: Faults) -> Columns:
         for name in self.columns:
@@ -41,8 +32,8 @@ class GroupStep(Step):
                 if offsets[-1]:
                     yield self._rows([*unfinished, batch[: firsts[-1]]], offsets)
                 unfinished = [batch[firsts[-1] :]]
-            elif self._last:
-                unfinished = [pa.concat_batches([*unfinished, batch])[-self._last :]]
+            elif self.model.last:
+                unfinished = [pa.concat_batches([*unfinished, batch])[-self.model.last :]]
             else:
                 unfinished.append(batch)
         if unfinished:
@@ -50,16 +41,18 @@ class GroupStep(Step):
 
     def _rows(self, parts: list[pa.RecordBatch], offsets: Ints) -> pa.RecordBatch:
         """Each group takes its id and its split from the first of its events that it keeps."""
-        events = pa.concat_batches(parts)
-        if self._last:
-            kept, offsets = latest(offsets, self._last)
+        events, own = pa.concat_batches(parts), self.pipeline.own_schema
+        if self.model.last:
+            kept, offsets = latest(offsets, self.model.last)
             events = events.take(kept)
-        records = assemble(self._event_schema, Strings.of(events[CELLS]).spans())
-        table = pa.Table.from_batches(Decoder(self._event_schema).batches(records))
-        columns = {name: single_chunk(table[name]) for name in self._event_schema.features}
-        lists = as_lists(columns | made_features(events), offsets, self._whole)
+        records = assemble(own, Strings.of(events[CELLS]).spans())
+        table = pa.Table.from_batches(Decoder(own).batches(records))
+        columns = {name: single_chunk(table[name]) for name in own.features}
+        lists = as_lists(
+            columns | made_features(events), offsets, self.pipeline.whole_group_features
+        )
         others = [n for n in events.schema.names if n != CELLS and not n.startswith(FEATURE)]
-        cells = encode_cells(self._schema, lists).to_arrow()
+        cells = encode_cells(self.pipeline.schema, lists).to_arrow()
         return events.select(others).take(offsets[:-1]).append_column(CELLS, cells)
 
 

@@ -13,6 +13,7 @@ from shardmill.kernels.jit import Ints
 from shardmill.records.decode import with_defaults
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
+from shardmill.schema.steps import History
 from shardmill.sources.faults import Faults, Report
 from shardmill.steps.step import (
     FEATURE,
@@ -33,9 +34,9 @@ _BYTES_PER_VALUE = 4
 class HistoryStep(Step):
     """Makes all the histories that share a key and an order."""
 
-    def __init__(self, pipeline: Pipeline, names: list[str]) -> None:
-        self._pipeline, self._histories = pipeline, {name: pipeline.history[name] for name in names}
-        super().__init__(self._histories[names[0]].by, self._histories[names[0]].order)
+    def __init__(self, pipeline: Pipeline, histories: dict[str, History]) -> None:
+        super().__init__(pipeline, next(iter(histories.values())))
+        self._histories = histories
         for name, history in self._histories.items():
             self.columns += filter(
                 None, [history.known_at, history.of, *_names_in_where(pipeline, name)]
@@ -45,16 +46,16 @@ class HistoryStep(Step):
         self.added_bytes = _BYTES_PER_VALUE * self._values_per_row
 
     @classmethod
-    def of(cls, pipeline: Pipeline) -> list[Step]:
-        passes = defaultdict(list)
-        for name, history in pipeline.history.items():
-            passes[history.by, history.order].append(name)
-        return [cls(pipeline, names) for names in passes.values()]
+    def of(cls, pipeline: Pipeline, model: dict[str, History]) -> list[Step]:
+        passes: dict[object, dict[str, History]] = defaultdict(dict)
+        for name, history in model.items():
+            passes[history.by, history.order][name] = history
+        return [cls(pipeline, histories) for histories in passes.values()]
 
     def prepare(self, columns: Columns, splits: Ints | None, faults: Faults) -> Columns:
         extra = super().prepare(columns, splits, faults)
         for name, history in self._histories.items():
-            values = _event_values(self._pipeline, name, columns, faults)
+            values = _event_values(self.pipeline, name, columns, faults)
             are_events = history.days or splits is not None
             extra[f"events {name}"] = values if are_events else pa.nulls(len(values), values.type)
             if history.known_at:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,17 +44,20 @@ class Step(ABC):
     added_bytes = 0
     """About how much it adds to each row."""
 
-    def __init__(self, by: Sequence[str] = (), order: str | None = None) -> None:
+    def __init__(self, pipeline: Pipeline, model: Any) -> None:
+        """`model` is the value of the step's key in the pipeline, with any `by` and `order`."""
+        self.pipeline, self.model = pipeline, model
+        by, order = getattr(model, "by", ()), getattr(model, "order", None)
         self._sorted_by = [*by, order] if order else list(by)
         self.columns = list(self._sorted_by)
         """The features and `source.types` that `prepare` needs."""
-        self.key = [sort_column(name) for name in by]
+        self.key = list(map(sort_column, by))
         self.order = [sort_column(order), POSITION, ID] if order else [POSITION, ID]
 
     @classmethod
-    @abstractmethod
-    def of(cls, pipeline: Pipeline) -> list[Step]:
-        """The steps of this kind that the pipeline asks for."""
+    def of(cls, pipeline: Pipeline, model: Any) -> list[Step]:
+        """One step, unless the model needs the rows sorted in several ways."""
+        return [cls(pipeline, model)]
 
     def prepare(self, columns: Columns, splits: Ints | None, faults: Faults) -> Columns:
         """In the map task: the columns that the rows must carry for `apply`.

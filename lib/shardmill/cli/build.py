@@ -7,25 +7,30 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any, get_args
 
-from shardmill.cli.common import overridden_pipeline, say
-from shardmill.cli.summary import summary
-from shardmill.dataset.run import Allowed
-from shardmill.dataset.store import as_day
+from shardmill.cli.common import say
+from shardmill.dataset.manifest import Manifest
+from shardmill.dataset.run import Allowed, Run
+from shardmill.dataset.store import Store, as_day
 from shardmill.engines.choice import LazySpark
 from shardmill.errors import ShardmillError
 from shardmill.ingest.build import build_day
 from shardmill.ingest.daily import Daily, Outcome, Status
+from shardmill.schema.pipeline import Pipeline
+from shardmill.stats.report.wording import size_of
+from shardmill.stats.stored import read_day
+
+_SHOWN_CHANGES = 3
 
 
 def ingest(arguments: Namespace) -> None:
-    pipeline, day = overridden_pipeline(arguments), as_day(arguments.date)
+    pipeline, day = _overridden_pipeline(arguments), as_day(arguments.date)
     with LazySpark(arguments.master, dict(arguments.conf)) as spark:
         manifest = build_day(pipeline, day, spark, _allowed(arguments))
     say(summary(manifest, pipeline.output_path))
 
 
 def daily(arguments: Namespace) -> None:
-    pipeline = overridden_pipeline(arguments)
+    pipeline = _overridden_pipeline(arguments)
     start, end = as_day(arguments.start), as_day(arguments.end)
     with LazySpark(arguments.master, dict(arguments.conf)) as spark:
         job = Daily(pipeline, spark, start, end, arguments.force, _allowed(arguments))
@@ -73,3 +78,41 @@ def _table(outcomes: list[Outcome]) -> str:
         reason = first.reason.partition("\n")[0]
         lines.append(f"{days:26}{first.status.replace('_', ' '):12}{reason}".rstrip())
     return "\n".join(lines) or "No day of the input is complete yet."
+
+
+def summary(manifest: Manifest, output: str) -> str:
+    seconds = (manifest.published - manifest.started).total_seconds()
+    lines = [
+        f"Published {manifest.day or manifest.name} to {output} in {seconds:.1f} s "
+        f"({manifest.writer} writer)",
+        f"  rows: {manifest.rows}",
+    ]
+    lines += [
+        f"  {split}: {sum(shard.rows for shard in shards):,} rows in {len(shards):,} "
+        f"shard{'s' * (len(shards) != 1)}, {size_of(sum(shard.bytes for shard in shards))}"
+        for split, shards in manifest.splits.items()
+    ]
+    if manifest.rows.rejected:
+        lines.append(f"  see why rows were rejected: shardmill rejects {output}")
+    return "\n".join([*lines, *_drift(manifest, output)])
+
+
+def _drift(manifest: Manifest, output: str) -> list[str]:
+    drift = manifest.day and read_day(Run(Store(output), manifest.day, manifest.run)).drift
+    if not drift or not drift.days:
+        return []
+    changes = drift.real()
+    lines = [f"    {change}" for change in changes[:_SHOWN_CHANGES]]
+    if more := len(changes) - len(lines):
+        lines.append(f"    and {more:,} smaller: shardmill report {output} -o report.html")
+    return [f"  drift from {drift.baseline}:{'' if changes else ' none beyond noise'}", *lines]
+
+
+def _overridden_pipeline(arguments: Namespace) -> Pipeline:
+    pipeline = Pipeline.from_file(arguments.pipeline)
+    if arguments.input:
+        source = pipeline.source.replace(path=arguments.input, table=None, partition={})
+        pipeline = pipeline.replace(source=source)
+    if arguments.output:
+        pipeline = pipeline.replace(output=pipeline.output.replace(path=arguments.output))
+    return pipeline

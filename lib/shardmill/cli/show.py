@@ -8,6 +8,7 @@ from typing import Any
 
 from shardmill.api import Dataset, load
 from shardmill.cli.common import dataset_path, is_pipeline_file, say, selected
+from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Store, as_day, day_name
 from shardmill.schema.pbtxt import pbtxt_source
 from shardmill.schema.pipeline import Pipeline
@@ -114,3 +115,14 @@ def _dataset_facts(dataset: Dataset) -> dict[str, Any]:
         ],
         "schema": _schema_facts(dataset.schema),
     }
+
+
+def report(arguments: Namespace) -> None:
+    from shardmill.stats.report.page import page
+
+    content = page(selected(arguments))
+    if arguments.output:
+        Location.of(arguments.output).write(content.encode())
+        say(f"Wrote {arguments.output}")
+    else:
+        print(content)
