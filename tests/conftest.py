@@ -62,3 +62,10 @@ def cli(capsys):
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def days(mill, cli):
+    from support.days import Days
+
+    return Days(mill, cli)

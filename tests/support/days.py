@@ -1,6 +1,6 @@
-import json
+"""A dataset of several days, as a user of the commands would build it."""
 
-import pytest
+import json
 
 
 class Days:
@@ -43,8 +43,3 @@ class Days:
     def stored(self):
         """Every file of the dataset, with its content."""
         return {path: path.read_bytes() for path in self.mill.out.rglob("*") if path.is_file()}
-
-
-@pytest.fixture
-def days(mill, cli):
-    return Days(mill, cli)
