@@ -22,8 +22,9 @@ demo: has-java $(READY)
 test: has-java $(READY)
 	$(BIN)/pytest -m "not connector and not slow"
 
-test-bounds: has-java $(READY)
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m "not connector and not slow"
+# Spark and the commands call no kernel that the other tests do not.
+test-bounds: $(READY)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m "not connector and not slow and not spark" --ignore tests/cli
 
 test-sql: has-java $(READY)
 	$(BIN)/pytest -m slow tests/conform/test_spark_sql.py

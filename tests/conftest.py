@@ -19,6 +19,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "spark" in item.fixturenames or "spark" in item.name.partition("[")[2]:
+            item.add_marker("spark")
+
+
 @pytest.fixture(scope="session")
 def spark(request, tmp_path_factory):
     """One session for all tests. It has the connector only if some selected test needs it."""

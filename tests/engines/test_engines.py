@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
 
@@ -56,6 +57,15 @@ def test_each_block_reaches_its_partition_once_and_by_rank(engine):
         )
         for task in range(3)
     )
+
+
+def test_a_task_on_spark_keeps_its_temporary_files_among_sparks_own(spark):
+    def task(_):
+        yield addressed(Strings.of(pa.array([tempfile.gettempdir()])), 0)
+
+    with open_engine(LazySpark(session=spark), "", needs_spark=True) as engine:
+        [folder] = each_block(engine.collect(engine.map(task, [0])))
+    assert b"/blockmgr-" in folder.to_pybytes()
 
 
 def test_a_local_task_that_fails_stops_the_others():

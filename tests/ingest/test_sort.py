@@ -22,3 +22,13 @@ def test_rows_come_sorted_however_many_wait_on_disk(batches, held, chunk_bytes, 
         found = [tuple(row.values()) for batch in sorter.sorted() for row in batch.to_pylist()]
     everything = [row for rows in batches for row in rows]
     assert found == sorted(everything, key=lambda row: (row[0] is None, row[0] or 0, row[1]))
+
+
+def test_every_batch_has_the_columns_of_all_rows(monkeypatch):
+    for name in ("HELD_BYTES", "_MERGED_CHUNKS"):
+        monkeypatch.setattr(sort, name, 1)
+    with sort.Sorter(["n"]) as sorter:
+        for columns in ({"n": [1], "a": ["x"]}, {"n": [0]}, {"b": [0.5], "n": [2]}):
+            sorter.add(pa.record_batch(columns), 2)
+        rows = pa.concat_batches(sorter.sorted())
+    assert rows.to_pydict() == {"n": [0, 1, 2], "a": [None, "x", None], "b": [None, None, 0.5]}

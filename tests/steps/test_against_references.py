@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardmill
-from shardmill.ingest import sort
+from shardmill.ingest import sort, stages
 from shardmill.steps.window import Lookback, Window
 
 DAY_MS, FIRST_MS = 86_400_000, 1_767_225_600_000
@@ -126,13 +126,15 @@ def test_dedupe_history_and_group_together_equal_the_reference(mill, session):
     assert rows.removed == {"dedupe": 60 - len(kept), "group": len(kept) - len(expected)}
 
 
-def test_both_engines_write_the_same_bytes_with_every_step(mill, spark):
+def test_every_engine_writes_the_same_bytes_with_every_step(mill, session, monkeypatch):
     steps = {"dedupe": {"by": "event"}, "sample": {"label": "ctr", "negatives": 0.5}}
-    steps["group"] = {"by": ["user", "ts"], "order": "n", "context": "ctr"}
+    steps["group"] = {"by": ["user", "ts", "user"], "order": "n", "context": "ctr"}
     steps["history"] = {name: HISTORY[name] for name in ("items", "clicked", "today")}
+    monkeypatch.setattr(stages, "_PARTITION_BYTES", 200)
     results = []
-    for session in (None, spark):
-        rows = build(mill, session, random_days(4), **steps)
+    for each in (session, None):
+        rows = build(mill, each, random_days(4), **steps)
+        monkeypatch.undo()
         results.append((rows, [shard.location.read() for shard in mill.load().shards]))
     assert results[0] == results[1]
     assert all(rows.removed[step] for step in ("dedupe", "group", "sample"))

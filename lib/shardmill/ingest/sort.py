@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.engines.block_files import append
-from shardmill.kernels.arrays import numbers_of
+from shardmill.kernels.arrays import numbers_of, single_chunk
 
 HELD_BYTES = 160 << 20
 _BATCH_BYTES = 8 << 20
@@ -29,6 +29,7 @@ class Sorter(ExitStack):
         self._held_bytes = 0
         self._chunks: list[tuple[int, int]] = []
         self._first_rows: list[pa.RecordBatch] = []
+        self._no_rows: dict[pa.Schema, pa.RecordBatch] = {}
 
     def add(self, rows: pa.RecordBatch, size: int) -> None:
         self._held.append(rows)
@@ -45,7 +46,7 @@ class Sorter(ExitStack):
         # Chunks are read in the order of their first rows, so all rows up to the first of the
         # latest one are here. What is left over is at most a chunk of each run.
         order = self._order(concatenated(self._first_rows)).tolist()
-        left: list[pa.RecordBatch] = []
+        left = [concatenated(self._no_rows.values())]  # So every batch has all the columns.
         for numbers in batched(order, _MERGED_CHUNKS, strict=False):
             chunks = [self._read(*self._chunks[number]) for number in numbers]
             rows = concatenated([*left, *chunks])
@@ -71,6 +72,7 @@ class Sorter(ExitStack):
             write_rows(stream := pa.BufferOutputStream(), chunk)
             content = stream.getvalue()
             self._chunks.append((append(self._file, content), content.size))
+            self._no_rows[chunk.schema] = pa.RecordBatch.from_pylist([], chunk.schema)
             self._first_rows.append(chunk.select(self._by).take([0]))
 
     def _read(self, start: int, size: int) -> pa.RecordBatch:
@@ -92,7 +94,7 @@ def concatenated(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
     if all(part.schema == first.schema for part in others):
         return pa.concat_batches(parts) if others else first
     table = pa.concat_tables(map(pa.table, parts), promote_options="default")
-    return pa.concat_batches(table.to_batches())
+    return pa.record_batch(list(map(single_chunk, table.columns)), table.schema)
 
 
 def _taken(rows: pa.RecordBatch, order: np.ndarray, batch_bytes: int) -> Iterator[pa.RecordBatch]:

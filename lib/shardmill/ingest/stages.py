@@ -34,7 +34,7 @@ def run_stages(
 
         uses_connector = connector.is_used(readers.spark.session, job.pipeline.output.writer)
     earlier, own = read_earlier_days(readers, inputs, frame), read_day(readers, inputs, frame)
-    count, steps = min(readers.tasks, _MOST_PARTITIONS), [step for step in job.steps if step.key]
+    steps, most = [step for step in job.steps if step.key], _MOST_PARTITIONS
 
     # Rows that Spark hands over have yet to be counted, and given distinct ids.
     if copies := None if sizes else CopiesStep(job.pipeline):
@@ -42,7 +42,9 @@ def run_stages(
         unnumbered, counted = readers.run_now(own, MapTask(job, partial(ToStep, copies, most)))
         sizes = counted_sizes(job, counted.sizes)
         cell_bytes = sum(size[1] for size in counted.sizes.values())
-        count = min(max(math.ceil(cell_bytes / _PARTITION_BYTES), 1), most)
+    else:
+        cell_bytes = int(sum(size.most_cell_bytes for size in sizes))
+    count = min(max(math.ceil(cell_bytes / _PARTITION_BYTES), readers.tasks, 1), most)
 
     layout = Layout.plan(job.pipeline, sizes, shard_per_task=uses_connector)
     outputs: list[Output] = [partial(ToStep, step, count) for step in steps]

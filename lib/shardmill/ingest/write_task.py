@@ -77,8 +77,9 @@ class WriteTask:
     ) -> Iterator[tuple[int, int, Spans]]:
         """The split, the shard and the sorted cells of each stretch of a shard."""
         buckets = by_address(blocks)
-        for result.task, bucket, own in buckets:
-            if result.task == COUNTERS:
+        for task, bucket, own in buckets:
+            result.task = task
+            if task == COUNTERS:
                 result.rejects = f"rejects-{uuid.uuid4().hex}"
                 everything = chain(own, (batch for _, _, later in buckets for batch in later))
                 location = self.job.staged_files / result.rejects

@@ -51,7 +51,7 @@ class Step(ABC):
         self._sorted_by = [*by, order] if order else list(by)
         self.columns = list(self._sorted_by)
         """The features and `source.types` that `prepare` needs."""
-        self.key = list(map(sort_column, by))
+        self.key = list(map(sort_column, dict.fromkeys(by)))
         self.order = [sort_column(order), POSITION, ID] if order else [POSITION, ID]
 
     @classmethod

@@ -139,9 +139,11 @@ def _union(frames: Sequence[DataFrame]) -> DataFrame:
 
 def _in_python(frame: DataFrame, schema: pa.Schema, *chain: Callable[[Any], Batches]) -> DataFrame:
     def run(batches: Batches) -> Batches:
+        # This is Spark's worker. What it spills belongs on the disks that were chosen for Spark.
+        tempfile.tempdir = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or None
         yield from reduce(lambda given, function: function(given), chain, batches)
-        # This is Spark's worker, which collects garbage after every task. Walking through all of
-        # Numba and pandas each time would take longer than a small task does.
+        # It collects garbage after every task. Walking through all of Numba and pandas each time
+        # would take longer than a small task does.
         if gc.get_freeze_count() < len(gc.get_objects(generation=2)):
             gc.collect()
             gc.freeze()
