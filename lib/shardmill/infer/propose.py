@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from shardmill.sources.faults import Report
 from shardmill.sources.formats import Columns
 from shardmill.sources.json_values import Json, pick_members
 from shardmill.sources.listing import list_inputs
-from shardmill.sources.reader import cutting_test, format_of, read_split, readable
+from shardmill.sources.reader import can_be_cut, format_of, read_split, readable
 from shardmill.sources.splits import FileSplit, InputFile, plan_tasks
 
 _SAMPLED_SPLITS, _SAMPLE_BYTES = 32, 96 << 20
@@ -49,7 +50,9 @@ def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> No
         raise InputError(f"the logs mix {' and '.join(sorted(formats))}: give one kind of file")
     if not all(map(source.format_name, source.path)):
         proposal.source["format"] = files[0].format  # A RequestEncoder may not see the files.
-    splits = [split for task in plan_tasks(files, cutting_test(source, [])) for split in task]
+    splits = [
+        split for task in plan_tasks(files, partial(can_be_cut, source, [])) for split in task
+    ]
     chosen = np.unique(np.linspace(0, len(splits) - 1, _SAMPLED_SPLITS).astype(int))
     splits = [splits[index] for index in chosen]
     headers = [_columns_of(split.file, source) for split in splits]

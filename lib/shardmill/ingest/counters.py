@@ -1,8 +1,7 @@
 """Counts and rejected rows. They travel as blocks, as rows do, so a retry never counts twice."""
 
 import tempfile
-from collections.abc import Mapping
-from typing import IO
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,7 @@ from shardmill.engines.engine import Blocks, addressed, by_address, each_block
 from shardmill.kernels.arrays import Spans, Strings, numbers_of, offsets_of, single_chunk
 from shardmill.kernels.hashing import hash_rows, xxh64
 from shardmill.kernels.jit import Flags, Ints
-from shardmill.sources.batch import LINE_BITS, Batch, InputBatch, Request, root_names
+from shardmill.sources.batch import LINE_BITS, Batch, Request, root_names
 from shardmill.sources.json_values import Json
 from shardmill.sources.reader import bundled
 
@@ -54,27 +53,27 @@ class Counters(BaseModel):
         for split, sizes in other.sizes.items():
             add_to(self.sizes, split, sizes)
 
-    def count_rows(self, read: InputBatch, *, after_transform: bool = False) -> Blocks:
+    def count_rows(self, batch: Batch, *, after_transform: bool = False) -> Blocks:
         """For a batch that has been conformed. Gives the block of its rejects, if it has any."""
-        count, faults = len(read.batch), read.batch.faults
+        count, faults = len(batch), batch.faults
         # A transform's input was counted as read and as removed; its output takes that back.
         came = Accounts(removed={"transform": -count}) if after_transform else Accounts(read=count)
         went = Accounts(filtered=int(faults.ignored.sum()), rejected=int(faults.rejected.sum()))
         self.rows += came + went
-        if read.is_cut:
-            self.extents[read.split] = read.batch.extent
+        if batch.is_cut:
+            self.extents[batch.split] = batch.extent
         if went.rejected:
-            yield _rejects_block(read)
+            yield _rejects_block(batch)
 
-    def count_files(self, read: InputBatch, used: Flags, requests: list[Request]) -> None:
+    def count_files(self, batch: Batch, used: Flags, requests: list[Request]) -> None:
         """What a later rebuild of the day is compared with."""
-        parts = read.parts or [read]
-        edges = offsets_of(np.array([len(part.batch) for part in parts]))
-        hashes = _row_hashes(read.batch, requests) * used
+        parts = batch.parts or [batch]
+        edges = offsets_of(np.array([len(part) for part in parts]))
+        hashes = _row_hashes(batch, requests) * used
         totals = np.diff([edges, offsets_of(used)[edges], offsets_of(hashes)[edges]]).T
         for part, total in zip(parts, totals.tolist(), strict=True):
-            assert part.batch.file
-            add_to(self.files, part.batch.file.location.uri, total)
+            assert part.file
+            add_to(self.files, part.file.location.uri, total)
 
     def block(self) -> pa.RecordBatch:
         return _block(self.model_dump_json().encode(), 0)
@@ -85,17 +84,15 @@ def add_to[K](totals: dict[K, list[int]], key: K, numbers: list[int]) -> None:
     totals[key] = np.add(totals.get(key, 0), numbers, dtype=np.int64).tolist()
 
 
-def add_up(blocks: Blocks, spool: IO[bytes] | None = None) -> tuple[Counters, list[_Spooled]]:
-    """The sum of the counts. Rejects go to `spool`."""
-    total, spooled = Counters(), []
+def add_up(blocks: Blocks, on_rejects: Callable[[pa.Buffer], None] = lambda _: None) -> Counters:
+    total = Counters()
     for _, rank, batches in by_address(blocks):
         for block in each_block(batches):
-            if not rank:
+            if rank:
+                on_rejects(block)
+            else:
                 total.add(Counters.model_validate_json(block.to_pybytes()))
-            elif spool:
-                position = int.from_bytes(block[:8])
-                spooled.append((position, append(spool, block[8:]), block.size - 8))
-    return total, spooled
+    return total
 
 
 def write_rejects(blocks: Blocks, location: Location, cut_from: Mapping[int, int]) -> Counters:
@@ -104,7 +101,12 @@ def write_rejects(blocks: Blocks, location: Location, cut_from: Mapping[int, int
     `cut_from` gives, for each split that does not start its file, the split that does.
     """
     with tempfile.TemporaryFile() as spool:
-        total, spooled = add_up(blocks, spool)
+        spooled = []
+
+        def keep(block: pa.Buffer) -> None:
+            spooled.append((int.from_bytes(block[:8]), append(spool, block[8:]), block.size - 8))
+
+        total = add_up(blocks, keep)
         if not spooled:
             return total
         lines = np.zeros(max([*cut_from, *total.extents], default=0) + 2, np.int64)
@@ -125,23 +127,19 @@ def write_rejects(blocks: Blocks, location: Location, cut_from: Mapping[int, int
     return total
 
 
-type _Spooled = tuple[int, int, int]
-"""The position of some rejects in the input, and their start and size in the spool."""
-
-
 def _block(content: bytes | pa.Buffer, rank: int) -> pa.RecordBatch:
     data = np.frombuffer(content, np.uint8)
     return addressed(Strings(data, np.array([0, len(data)])), COUNTERS, rank)
 
 
-def _rejects_block(read: InputBatch) -> pa.RecordBatch:
-    batch, faults = read.batch, read.batch.faults.table()
+def _rejects_block(batch: Batch) -> pa.RecordBatch:
+    faults = batch.faults.table()
     rows = numbers_of(single_chunk(faults["row"]))
-    origin = [read.origins_of(rows), pa.array(batch.numbers[rows])]
+    origin = [batch.origins_of(rows), pa.array(batch.numbers[rows])]
     columns = [*origin, *faults.select(["feature", "reason", "value"]).columns, batch.raw(rows)]
     table = pa.table(columns, names=REJECTS.names).cast(REJECTS).combine_chunks()
     stream = pa.BufferOutputStream()
-    stream.write(int(read.positions[0]).to_bytes(8))
+    stream.write(int(batch.positions[0]).to_bytes(8))
     # Each row repeats its file and reason, which can be a hundred times as long as the row.
     with pa.ipc.new_stream(stream, REJECTS, options=_COMPRESSED) as writer:
         writer.write_table(table)

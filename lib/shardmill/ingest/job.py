@@ -1,8 +1,11 @@
 """What every task of one build knows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+
+import pyarrow as pa
 
 from shardmill.dataset.run import Run
 from shardmill.dataset.storage import Location
@@ -55,33 +58,41 @@ class Job:
         computed = (feature for feature in self.pipeline.features.values() if feature.expr)
         return batch_rows([*computed, *(request.column for request in requests)])
 
-    def seed_for(self, *names: object) -> int:
-        """A seed that depends on the pipeline's, the day and `names`, and on nothing else."""
-        return hash_text(
-            "\0".join(map(str, [day_name(self.day), *names])), self.pipeline.output.seed
-        )
-
-    def guarded[T](self, output: Iterator[T]) -> Iterator[T]:
-        """Run a task so that bad input stops the job with its own message, and without retries."""
-        if not self.run.claim.exists():
-            raise SetupError(
-                f"a task cannot see {self.run.store.root}: `output.path` must be storage that the "
-                "driver and all executors share, and have credentials for"
-            )
-        if self._refusal.exists():
-            return
-        try:
-            yield from output
-        except (InputError, PipelineError) as error:
-            kind = next(name for name, kind in _REFUSALS.items() if isinstance(error, kind))
-            self._refusal.write(f"{kind}\n{error}".encode(errors="replace"))
+    @property
+    def seed(self) -> int:
+        """Of the shuffle. It depends on the pipeline's and on the day, and on nothing else."""
+        return hash_text(f"{day_name(self.day)}\0shuffle", self.pipeline.output.seed)
 
     def raise_refusal(self) -> None:
-        """On the driver, raise what `guarded` caught in a task."""
-        if self._refusal.exists():
-            kind, _, message = self._refusal.read().decode().partition("\n")
+        """On the driver, raise what a task caught."""
+        if self.refusal.exists():
+            kind, _, message = self.refusal.read().decode().partition("\n")
             raise _REFUSALS[kind](message)
 
     @property
-    def _refusal(self) -> Location:
+    def refusal(self) -> Location:
         return self.run.staging / "refusal"
+
+
+@dataclass(frozen=True)
+class JobTask[T](ABC):
+    """Bad input stops the job with its own message, and without retries."""
+
+    job: Job
+
+    @abstractmethod
+    def run(self, given: T, /) -> Iterator[pa.RecordBatch]: ...
+
+    def __call__(self, given: T) -> Iterator[pa.RecordBatch]:
+        if not self.job.run.claim.exists():
+            raise SetupError(
+                f"a task cannot see {self.job.run.store.root}: `output.path` must be storage that "
+                "the driver and all executors share, and have credentials for"
+            )
+        if self.job.refusal.exists():
+            return
+        try:
+            yield from self.run(given)
+        except (InputError, PipelineError) as error:
+            kind = next(name for name, kind in _REFUSALS.items() if isinstance(error, kind))
+            self.job.refusal.write(f"{kind}\n{error}".encode(errors="replace"))

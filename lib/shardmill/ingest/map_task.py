@@ -11,42 +11,38 @@ from shardmill.conform.conformer import Conformer
 from shardmill.conform.days import Days, midnight_ms
 from shardmill.engines.engine import Blocks
 from shardmill.ingest.counters import Counters, add_to
-from shardmill.ingest.job import Job
+from shardmill.ingest.job import Job, JobTask
 from shardmill.ingest.shuffle import Output
 from shardmill.kernels.arrays import Strings, as_flags, is_present, number_array, numbers_of
 from shardmill.kernels.hashing import as_fraction, hash_rows, scrambled, xxh64
 from shardmill.kernels.jit import Ints
 from shardmill.records.cells import encode_cells
 from shardmill.schema.pipeline import Splits
-from shardmill.sources.batch import InputBatch
+from shardmill.sources.batch import Batch
 from shardmill.sources.faults import Faults, Report
 from shardmill.steps.sample import NEGATIVE
 from shardmill.steps.step import CELLS, EARLIER_DAY, ID, POSITION, SPLIT, Columns, where
 
 
 @dataclass(frozen=True)
-class MapTask:
-    job: Job
+class MapTask(JobTask[Iterable[Batch]]):
     output: Output
     earlier: Days | None = None
     """Makes it read those days for the steps to look back at. Their own builds account for them."""
 
-    def __call__(self, batches: Iterable[InputBatch]) -> Blocks:
-        return self.job.guarded(self._run(batches))
-
-    def _run(self, batches: Iterable[InputBatch]) -> Blocks:
+    def run(self, batches: Iterable[Batch]) -> Blocks:
         encoder, counters = RowEncoder(self.job, self.earlier), Counters()
         writer, conformer = self.output(counters), encoder.conformer
-        for read in batches:
-            if len(read.batch) and len(rows := encoder(read)):
+        for batch in batches:
+            if len(batch) and len(rows := encoder(batch)):
                 yield from writer.write(rows)
-                if read.keys is None and not self.earlier:
+                if batch.ids is None and not self.earlier:
                     _count_sizes(counters, rows)
-            if self.job.day and read.is_from_file:
-                counters.count_files(read, read.batch.faults.kept, conformer.requests)
+            if self.job.day and batch.file:
+                counters.count_files(batch, batch.faults.kept, conformer.requests)
             if not self.earlier:
                 is_transformed = bool(self.job.pipeline.transform)
-                yield from counters.count_rows(read, after_transform=is_transformed)
+                yield from counters.count_rows(batch, after_transform=is_transformed)
         yield from writer.flush()
         if not self.earlier:
             counters.add(Counters(found=conformer.found, nearby=conformer.nearby))
@@ -67,8 +63,8 @@ class RowEncoder:
         columns = {name: pipeline.column(name) for name in names}
         self.conformer = Conformer(pipeline, columns, where=pipeline.where, days=days)
 
-    def __call__(self, read: InputBatch) -> pa.RecordBatch:
-        columns, faults, count = self.conformer(read.batch), read.batch.faults, len(read.batch)
+    def __call__(self, batch: Batch) -> pa.RecordBatch:
+        columns, faults, count = self.conformer(batch), batch.faults, len(batch)
         splits = None if self._earlier else self._splits(columns, faults)
         extra: Columns = {}
         content: Columns = {}
@@ -82,11 +78,10 @@ class RowEncoder:
             cells = Strings(np.empty(0, np.uint8), np.zeros(count + 1, np.int64))
         else:
             cells = encode_cells(self._schema, columns)
-        if (ids := read.keys) is None:
-            ids = scrambled(
-                xxh64(cells.spans(), 0) + splits + hash_rows(content.values(), count), 0
-            )
-        positions = read.positions if read.is_from_file else ids
+        if (ids := batch.ids) is None:
+            hashes = xxh64(cells.spans(), 0) + hash_rows(content.values(), count)
+            ids = scrambled(hashes + splits, 0)
+        positions = batch.positions if batch.file else ids
         numbers = {ID: ids, SPLIT: splits, POSITION: positions}
         own = {name: number_array(values) for name, values in numbers.items()}
         return where(pa.record_batch(own | {CELLS: cells.to_arrow()} | extra), faults.kept)

@@ -12,7 +12,6 @@ from shardmill.ingest.map_task import RowEncoder
 from shardmill.ingest.shuffle import applied
 from shardmill.kernels.arrays import Strings
 from shardmill.kernels.hashing import scrambled
-from shardmill.sources.batch import InputBatch
 from shardmill.sources.reader import read_split
 from shardmill.sources.splits import FileSplit, InputFile
 from shardmill.steps.step import CELLS
@@ -33,8 +32,8 @@ def estimate_sizes(job: Job, files: list[InputFile]) -> list[Size]:
         with closing(read_split(split, pipeline.source, requests, most_rows, size)) as batches:
             for batch in islice(filter(len, batches), 1):
                 share, read = share + batch.consumed, read + len(batch)
-                encoded = encoder(InputBatch(batch, "", 0, scrambled(batch.numbers, 0)))
-                for kept in applied(steps, iter([encoded]), Counters()):
+                batch.ids = scrambled(batch.numbers, 0)
+                for kept in applied(steps, iter([encoder(batch)]), Counters()):
                     rows += len(kept)
                     cell_bytes += np.ptp(Strings.of(kept[CELLS]).offsets) + added * len(kept)
     stored = sum(file.size for file in files)

@@ -8,8 +8,8 @@ from shardmill.engines.engine import Blocks, Engine, Task
 from shardmill.ingest.counters import COUNTERS, Counters, add_up
 from shardmill.ingest.job import Job
 from shardmill.schema.source import Source
-from shardmill.sources.batch import InputBatch, Request
-from shardmill.sources.reader import cutting_test, read_splits
+from shardmill.sources.batch import Batch, Request
+from shardmill.sources.reader import can_be_cut, read_splits
 from shardmill.sources.splits import FileSplit, InputFile, cut_from, plan_tasks
 
 if TYPE_CHECKING:
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
     from shardmill.engines.spark.engine import SparkEngine
 
-type Reader = tuple[Any, Callable[[Any], Iterator[InputBatch]]]
+type Reader = tuple[Any, Callable[[Any], Iterator[Batch]]]
 """The inputs of some tasks, and what makes batches of one of them."""
-type Mapper = Task[Iterable[InputBatch]]
+type Mapper = Task[Iterable[Batch]]
 
 
 class Readers:
@@ -46,7 +46,7 @@ class Readers:
             splits = [FileSplit(file, 0, file.size, n) for n, file in enumerate(files, first)]
             self._splits += len(splits)
             return [*read_files(self.spark.session, source, splits, requests, most_rows)]
-        tasks = plan_tasks(files, cutting_test(source, requests), first)
+        tasks = plan_tasks(files, partial(can_be_cut, source, requests), first)
         self.tasks, self._splits = self.tasks + len(tasks), first + sum(map(len, tasks))
         self.cut_from |= cut_from(tasks)
         day = self.job.day
@@ -60,7 +60,7 @@ class Readers:
         """On Spark: a stage that is kept, because the plan depends on its counts."""
         stage = self.spark.persist(self.map(readers, mapper))
         blocks = stage.where(f"`partition` = {COUNTERS} AND `rank` = 0")
-        counted, _ = add_up(self.spark.collect(blocks, is_small=True))
+        counted = add_up(self.spark.collect(blocks, is_small=True))
         self.job.raise_refusal()
         return stage, counted
 
@@ -69,5 +69,5 @@ class Readers:
         return [counts, *self.rejects]
 
 
-def _read(mapper: Mapper, read: Callable[[Any], Iterator[InputBatch]], input_: object) -> Blocks:
+def _read(mapper: Mapper, read: Callable[[Any], Iterator[Batch]], input_: object) -> Blocks:
     return mapper(read(input_))

@@ -11,7 +11,7 @@ from shardmill.dataset.manifest import Accounts
 from shardmill.engines.engine import Blocks, each_block
 from shardmill.ingest.blocks import BLOCK_BYTES, arrow_blocks, cell_blocks
 from shardmill.ingest.counters import COUNTERS, Counters
-from shardmill.ingest.job import Job
+from shardmill.ingest.job import Job, JobTask
 from shardmill.ingest.layout import Layout
 from shardmill.ingest.sort import Sorter, concatenated, read_rows
 from shardmill.kernels.arrays import Strings, is_present, number_array, numbers_of
@@ -66,29 +66,26 @@ class ToStep:
         keys = rows.select(self._key).columns
         # Rows with no key need no company, and must not all burden one task.
         has_key = np.logical_and.reduce(list(map(is_present, keys)))
-        hashes = np.where(
-            has_key, hash_rows(keys, len(rows)), hash_rows([rows[POSITION]], len(rows))
-        )
-        yield arrow_blocks(
-            with_columns(rows, {_HASH: number_array(hashes)}), hashes % self._partitions
-        )
+        hashes = hash_rows(keys, len(rows))
+        if not has_key.all():
+            hashes = np.where(has_key, hashes, scrambled(numbers_of(rows[POSITION]), 0))
+        rows = with_columns(rows, {_HASH: number_array(hashes)})
+        yield arrow_blocks(rows, hashes % self._partitions)
 
 
 class ToShards:
-    """Runs the steps that have no key, and sends each row to its place in the seed's order."""
+    """Runs the steps that have no key, and sends each row to its bucket of the seed's order."""
 
     def __init__(self, job: Job, layout: Layout, counters: Counters) -> None:
         self._layout, self._counters, self._schema = layout, counters, job.pipeline.schema
         self._steps = [step for step in job.steps if not step.key]
-        self._seed, self._tasks = job.seed_for("shuffle"), layout.tasks_of_buckets
+        self._seed, self._tasks = job.seed, layout.tasks_of_buckets
 
     def write(self, rows: pa.RecordBatch) -> Blocks:
         for batch in applied(self._steps, iter([rows]), self._counters):
             cells = Strings.of(batch[CELLS]).spans()
             if made := made_features(batch):
-                schema = self._schema.only(
-                    *(name for name in self._schema.features if name in made)
-                )
+                schema = self._schema.only(*filter(made.__contains__, self._schema.features))
                 cells = join_cells(cells, encode_cells(schema, made).spans())
             ids = scrambled(numbers_of(batch[ID]), self._seed)
             buckets = self._layout.buckets_of(ids, numbers_of(batch[SPLIT]))
@@ -99,16 +96,12 @@ class ToShards:
 
 
 @dataclass(frozen=True)
-class StepTask:
-    job: Job
+class StepTask(JobTask[Blocks]):
     step: Step
     output: Output
     keeps_earlier_days: bool = False
 
-    def __call__(self, blocks: Blocks) -> Blocks:
-        return self.job.guarded(self._run(blocks))
-
-    def _run(self, blocks: Blocks) -> Blocks:
+    def run(self, blocks: Blocks) -> Blocks:
         counters = Counters()
         writer = self.output(counters)
         # Numbers are quicker to compare than the keys, which then only part the rare equal hashes.
@@ -119,10 +112,9 @@ class StepTask:
                 for block in each_block([where(batch, ~are_counters)]):
                     sorter.add(read_rows(block), block.size)
             for rows in applied([self.step], sorter.sorted(), counters):
-                if len(
-                    rows := rows if self.keeps_earlier_days else where(rows, is_of_the_day(rows))
-                ):
-                    yield from writer.write(rows)
+                kept = where(rows, is_of_the_day(rows) | self.keeps_earlier_days)
+                if len(kept):
+                    yield from writer.write(kept)
         yield from writer.flush()
         yield counters.block()
 

@@ -20,7 +20,7 @@ from shardmill.errors import PipelineError
 from shardmill.ingest.blocks import arrow_blocks
 from shardmill.ingest.counters import COUNTERS, Counters
 from shardmill.ingest.inputs import Inputs
-from shardmill.ingest.job import Job
+from shardmill.ingest.job import JobTask
 from shardmill.ingest.readers import Readers
 from shardmill.ingest.sort import read_rows
 from shardmill.kernels.arrays import is_present, numbers_of
@@ -28,7 +28,7 @@ from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import portable_type
 from shardmill.schema.source import Source
-from shardmill.sources.batch import InputBatch, Request
+from shardmill.sources.batch import Batch, Request
 from shardmill.sources.reader import bundled
 from shardmill.sources.splits import InputFile
 from shardmill.steps.history import check_known_at
@@ -102,8 +102,7 @@ def _joined(blocks: Blocks) -> Iterator[pa.RecordBatch]:
 
 
 @dataclass(frozen=True)
-class _DeclaredTask:
-    job: Job
+class _DeclaredTask(JobTask[Iterable[Batch]]):
     source: Source
     columns: Mapping[str, Column]
     days: Days | None
@@ -119,17 +118,14 @@ class _DeclaredTask:
         nulls = (as_sql_type(pa.nulls(0, portable_type(c)), c) for c in self.columns.values())
         return pa.schema({f"c{index}": values.type for index, values in enumerate(nulls)})
 
-    def __call__(self, batches: Iterable[InputBatch]) -> Blocks:
-        return self.job.guarded(self._run(batches))
-
-    def _run(self, batches: Iterable[InputBatch]) -> Blocks:
+    def run(self, batches: Iterable[Batch]) -> Blocks:
         conformer, schema, counters = self.conformer, self.schema, Counters()
         name = self.days and self.source.day
         time = (name and self.job.pipeline.column(name).from_) or name or ""
         has_time = time in self.columns and self.columns[time].type == "timestamp"
-        for read in batches:
-            values = conformer(read.batch) if len(read.batch) else {}
-            used = read.batch.faults.kept
+        for batch in batches:
+            values = conformer(batch) if len(batch) else {}
+            used = batch.faults.kept
             if values and used.any():
                 typed = [as_sql_type(values[name], column) for name, column in self.columns.items()]
                 rows = where(pa.record_batch(typed, names=schema.names).cast(schema), used)
@@ -137,8 +133,8 @@ class _DeclaredTask:
                 if self.days and has_time:
                     used &= ~is_present(values[time]) | self.days.holds(numbers_of(values[time]))
             if self.job.day:
-                counters.count_files(read, used, conformer.requests)
-            yield from counters.count_rows(read)
+                counters.count_files(batch, used, conformer.requests)
+            yield from counters.count_rows(batch)
         counters.add(Counters(found=conformer.found, nearby=conformer.nearby))
         yield counters.block()
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from shardmill.engines.engine import Blocks, by_address
 from shardmill.ingest.blocks import sorted_cells
 from shardmill.ingest.counters import COUNTERS, Counters, write_rejects
-from shardmill.ingest.job import Job
+from shardmill.ingest.job import JobTask
 from shardmill.ingest.layout import Layout
 from shardmill.kernels.arrays import Spans
 from shardmill.records.compression import compressed
@@ -49,17 +49,13 @@ class TaskResult(BaseModel):
 
 
 @dataclass(frozen=True)
-class WriteTask:
-    job: Job
+class WriteTask(JobTask[Blocks]):
     layout: Layout
     cut_from: Mapping[int, int]
     uses_connector: bool
     """Then the task gives its shard's records, as batches of `RECORDS`, and writes no file."""
 
-    def __call__(self, blocks: Blocks) -> Iterator[pa.RecordBatch]:
-        return self.job.guarded(self._run(blocks))
-
-    def _run(self, blocks: Blocks) -> Iterator[pa.RecordBatch]:
+    def run(self, blocks: Blocks) -> Iterator[pa.RecordBatch]:
         result, schema = TaskResult(), self.job.pipeline.schema
         for (split, number), parts in groupby(self._parts(blocks, schema, result), lambda p: p[:2]):
             result.shards.append(shard := WrittenShard(split=split, number=number))

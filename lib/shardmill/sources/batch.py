@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -70,11 +70,23 @@ class Batch:
     """About how many bytes those are once decompressed."""
     ahead: int = 0
     """How many had been decompressed by then."""
-    file: InputFile | None = None
-    filed: Filed = None
     typed: frozenset[str] = frozenset()
     """The columns whose type the source declares."""
     other_names: Callable[[], Iterable[str]] = field(default=tuple)
+
+    # A format leaves the rest to whoever calls it.
+    origin: str = ""
+    file: InputFile | None = None
+    filed: Filed = None
+    split: int = 0
+    is_cut: bool = False
+    """Whether the file goes on in another split."""
+    offset: int = 0
+    """Makes the rows' numbers rise through the file, where Spark hands it over in blocks."""
+    ids: Ints | None = None
+    """From each row's file and position in it; None where Spark keeps no order to rely on."""
+    parts: Sequence[Batch] = ()
+    """The batches of small files that this one joins."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -84,76 +96,51 @@ class Batch:
         values = self.columns.get(name)
         return bool(values.is_given.any()) if isinstance(values, Json) else values is not None
 
-
-class InputBatch(NamedTuple):
-    """A batch, with where it came from."""
-
-    batch: Batch
-    origin: str
-    split: int
-    keys: Ints | None = None
-    """From each row's file and position in it; None where Spark keeps no order to rely on."""
-    is_cut: bool = False
-    """Whether the file goes on in another split."""
-    parts: Sequence[InputBatch] = ()
-    """The batches of small files that this one joins; `origin` and `split` are the first's."""
-    offset: int = 0
-    """Makes the rows' numbers rise through the file, where Spark hands it over in blocks."""
-
-    @classmethod
-    def joined(cls, parts: list[InputBatch]) -> InputBatch:
-        """Batches of one `form`, end to end."""
-        if len(parts) == 1:
-            return parts[0]
-        batches = [part.batch for part in parts]
-        firsts = offsets_of(np.array([len(batch) for batch in batches]))
-
-        def raw(rows: Ints) -> pa.Array:
-            owned = np.split(rows, np.searchsorted(rows, firsts[1:-1]))
-            wanted = zip(batches, owned, firsts, strict=False)
-            return pa.concat_arrays([b.raw(own - first) for b, own, first in wanted if len(own)])
-
-        whole = Batch(
-            np.concatenate([batch.numbers for batch in batches]),
-            _joined_columns(batches),
-            raw,
-            Faults.joined([batch.faults for batch in batches]),
-            filed=batches[0].filed,
-            typed=batches[0].typed,
-            other_names=lambda: chain(batches[0].other_names(), batches[-1].other_names()),
-        )
-        keys = np.concatenate([part.keys for part in parts if part.keys is not None])
-        return parts[0]._replace(batch=whole, keys=keys, parts=parts)
-
     @property
     def form(self) -> object:
         """Equal for batches that can be joined."""
-        columns = self.batch.columns
-        types = {n: "JSON" if isinstance(c, Json) else str(c.type) for n, c in columns.items()}
+        types = {n: "JSON" if isinstance(c, Json) else str(c.type) for n, c in self.columns.items()}
         # Two dictionaries together may outgrow the type of their indices.
         has_dictionary = any("dictionary<" in kind for kind in types.values())
-        return object() if has_dictionary else (types, self.batch.filed)
+        return object() if has_dictionary else (types, self.filed)
 
     @property
     def positions(self) -> Ints:
         """Numbers that rise through the whole input."""
-        splits = self._for_rows([part.split for part in self._parts])
-        return self.batch.numbers + self.offset + (splits << LINE_BITS)
-
-    @property
-    def is_from_file(self) -> bool:
-        return self._parts[0].batch.file is not None
+        splits = np.array([part.split for part in self.parts or [self]])[self._owners]
+        return np.asarray(self.numbers + self.offset + (splits << LINE_BITS))
 
     def origins_of(self, rows: Ints) -> pa.Array:
-        origins = pa.array([part.origin for part in self._parts])
-        return origins.take(self._for_rows(range(len(origins)))[rows])
+        return pa.array([part.origin for part in self.parts or [self]]).take(self._owners[rows])
 
     @property
-    def _parts(self) -> Sequence[InputBatch]:
-        return self.parts or [self]
+    def _owners(self) -> Ints:
+        sizes = list(map(len, self.parts or [self]))
+        return np.arange(len(sizes)).repeat(sizes)
 
-    def _for_rows(self, of_parts: Sequence[int]) -> Ints:
-        return np.repeat(of_parts, [len(part.batch) for part in self._parts])
+
+def joined(parts: list[Batch]) -> Batch:
+    """Batches of one `form`, end to end. What is not given for each row is the first's."""
+    if len(parts) == 1:
+        return parts[0]
+    firsts = offsets_of(np.array([len(part) for part in parts]))
+
+    def raw(rows: Ints) -> pa.Array:
+        owned = zip(
+            parts, np.split(rows, np.searchsorted(rows, firsts[1:-1])), firsts, strict=False
+        )
+        return pa.concat_arrays([part.raw(own - first) for part, own, first in owned if len(own)])
+
+    return replace(
+        parts[0],
+        numbers=np.concatenate([part.numbers for part in parts]),
+        columns=_joined_columns(parts),
+        raw=raw,
+        faults=Faults.joined([part.faults for part in parts]),
+        other_names=lambda: chain(parts[0].other_names(), parts[-1].other_names()),
+        ids=np.concatenate([part.ids for part in parts if part.ids is not None]),
+        parts=parts,
+    )
 
 
 def root_names(requests: Iterable[Request]) -> list[str]:

@@ -18,7 +18,7 @@ from shardmill.kernels.hashing import hash_text, scrambled
 from shardmill.records.compression import DAMAGE, decompressed
 from shardmill.schema.formats import FORMATS
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Batch, InputBatch, Request, numbered, root_names
+from shardmill.sources.batch import Batch, Request, joined, numbered, root_names
 from shardmill.sources.faults import BadFile
 from shardmill.sources.formats import Format, LineFormat, Scan, TextFormat
 from shardmill.sources.json_scan import N
@@ -43,25 +43,24 @@ def format_of(file: InputFile) -> Format:
 
 def read_splits(
     splits: Iterable[FileSplit], source: Source, requests: list[Request], most_rows: int, day: Day
-) -> Iterator[InputBatch]:
+) -> Iterator[Batch]:
     """The batches of one task. Those of small files are joined, as conforming each has a price."""
 
-    def read(split: FileSplit) -> Iterator[InputBatch]:
-        file, count = split.file, 0
-        seed = hash_text(f"{day_name(day)}\0{file.relative}\0{split.start}", 0)
+    def read(split: FileSplit) -> Iterator[Batch]:
+        seed, count = hash_text(f"{day_name(day)}\0{split.file.relative}\0{split.start}", 0), 0
         for batch in read_split(split, source, requests, most_rows):
-            keys = scrambled(numbered(count, len(batch)), seed)
-            yield InputBatch(batch, str(file.location), split.number, keys, split.end < file.size)
+            batch.ids = scrambled(numbered(count, len(batch)), seed)
+            yield batch
             count += len(batch)
 
-    def share_of(part: InputBatch) -> float:
-        return max((part.batch.unpacked + _BATCH_COST) / _JOINED_BYTES, len(part.batch) / most_rows)
+    def share_of(part: Batch) -> float:
+        return max((part.unpacked + _BATCH_COST) / _JOINED_BYTES, len(part) / most_rows)
 
     for are_small, run in groupby(splits, _is_small_file):
         batches = chain.from_iterable(map(read, run))
         if are_small:
             for _, alike in groupby(batches, lambda part: part.form):
-                yield from map(InputBatch.joined, bundled(alike, share_of))
+                yield from map(joined, bundled(alike, share_of))
         else:
             yield from batches
 
@@ -82,7 +81,7 @@ def read_split(
         for batch in format_.read(decompressed(stream, file.compression), scan):
             if not batch.consumed:
                 batch.consumed = _consumed(batch, stream, is_plain) * file.size / max(size, 1)
-            yield of_file(batch, file, requests)
+            yield of_split(batch, split, requests)
         if is_plain:  # A decompressor notices by itself that its file was cut.
             _checked_size(stream, file, source)
 
@@ -92,16 +91,12 @@ def parse_lines(lines: Lines, source: Source, requests: list[Request], file: Inp
     return cast(LineFormat, format_of(file)).parse(lines, source, requests, file)
 
 
-def cutting_test(source: Source, requests: list[Request]) -> Callable[[InputFile], bool]:
-    """Tells whether a file can be read in several splits."""
-
-    def can_be_cut(file: InputFile) -> bool:
-        format_ = format_of(file)
-        is_seekable = format_.is_plain(file, source) and not file.is_transcoded
-        with readable(file, source):
-            return is_seekable and format_.can_be_cut(file, source, requests)
-
-    return can_be_cut
+def can_be_cut(source: Source, requests: list[Request], file: InputFile) -> bool:
+    """Whether a file can be read in several splits."""
+    format_ = format_of(file)
+    is_seekable = format_.is_plain(file, source) and not file.is_transcoded
+    with readable(file, source):
+        return is_seekable and format_.can_be_cut(file, source, requests)
 
 
 @contextmanager
@@ -124,9 +119,15 @@ def readable(file: InputFile, source: Source) -> Iterator[None]:
         ) from None
 
 
-def of_file(batch: Batch, file: InputFile, requests: list[Request]) -> Batch:
-    """Note the batch's file. A `key=value` folder gives that column to the rows that lack it."""
-    batch.file, batch.filed = file, (file.filed, file.filed) if file.filed else None
+def of_split(batch: Batch, split: FileSplit, requests: list[Request]) -> Batch:
+    """Note the batch's origin. A `key=value` folder gives that column to the rows that lack it."""
+    file = batch.file = split.file
+    batch.origin, batch.split, batch.is_cut = (
+        str(file.location),
+        split.number,
+        split.end < file.size,
+    )
+    batch.filed = (file.filed, file.filed) if file.filed else None
     for name, value in file.partitions.items():
         if name in root_names(requests):
             folder = pa.scalar(value, pa.large_string())

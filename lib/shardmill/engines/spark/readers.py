@@ -1,8 +1,8 @@
 """Input that Spark hands over: a DataFrame, or the files of `source.reader: spark`."""
 
-import dataclasses
 import io
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,9 +18,9 @@ from shardmill.errors import InputError
 from shardmill.kernels.arrays import Strings, numbers_of
 from shardmill.schema.schema import spark_name
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Filed, InputBatch, Request, bind
+from shardmill.sources.batch import Batch, Filed, Request, bind
 from shardmill.sources.lines import Lines
-from shardmill.sources.reader import bundled, format_of, of_file, parse_lines, read_split
+from shardmill.sources.reader import bundled, format_of, of_split, parse_lines, read_split
 from shardmill.sources.splits import FileSplit, InputFile
 from shardmill.sources.tabular import typed_batch
 
@@ -36,7 +36,7 @@ _FILE = "_metadata.file_path"
 
 class FrameReader(NamedTuple):
     frame: DataFrame
-    read: Callable[[Parts], Iterator[InputBatch]]
+    read: Callable[[Parts], Iterator[Batch]]
     """Runs in a task, on one partition of the frame."""
 
 
@@ -48,16 +48,15 @@ def read_frame(
     def share(part: pa.RecordBatch) -> float:
         return float(max(part.get_total_buffer_size() / _BATCH_BYTES, len(part) / most_rows))
 
-    def read(parts: Parts) -> Iterator[InputBatch]:
+    def read(parts: Parts) -> Iterator[Batch]:
         count, context = 0, TaskContext.get()
         partition = context.partitionId() if context else 0
+        name = f"{origin}, partition {partition}"
         # Neither too large to conform, nor so small that the price of each would count.
         for part in _sliced(map(pa.concat_batches, bundled(parts, share)), most_rows):
             batch = typed_batch(dict(zip(bound, part.columns, strict=False)), count, len(part))
-            batch.filed, count = filed, count + len(part)
-            yield InputBatch(
-                batch, f"{origin}, partition {partition}", _FIRST_PARTITION + partition
-            )
+            yield replace(batch, origin=name, split=_FIRST_PARTITION + partition, filed=filed)
+            count += len(part)
 
     return FrameReader(frame.select(*_used(frame, bound) or [F.lit(0).alias("c0")]), read)
 
@@ -97,20 +96,17 @@ def _lines(
 ) -> FrameReader:
     split_at = _finder(splits)
 
-    def parse(parts: Parts) -> Iterator[InputBatch]:
+    def parse(parts: Parts) -> Iterator[Batch]:
         for (uri, start), stretches in groupby(_stretches(parts, most), key=lambda pair: pair[0]):
-            (file, _, _, number), count = split_at(uri), 0
-            origin = f"{file.location}, from byte {start}" if start else str(file.location)
+            split, count, block = split_at(uri), 0, f", from byte {start}" if start else ""
             for _, part in stretches:
                 lines = Lines.of(Strings.of(part["line"]).spans(), count)
-                batch = of_file(parse_lines(lines, source, requests, file), file, requests)
-                yield InputBatch(batch, origin, number, offset=start)
+                batch = of_split(parse_lines(lines, source, requests, split.file), split, requests)
+                yield replace(batch, origin=batch.origin + block, offset=start)
                 count += part.num_rows
 
-    frame = _reader(spark, "text", splits)
-    return FrameReader(
-        frame.select(*_position(), F.col("value").cast("binary").alias("line")), parse
-    )
+    line = F.col("value").cast("binary").alias("line")
+    return FrameReader(_reader(spark, "text", splits).select(*_position(), line), parse)
 
 
 def _rows(
@@ -120,19 +116,14 @@ def _rows(
     bound = bind(requests, frame.columns, str(splits[0].file.location), splits[0].file.partitions)
     names = list(bound)
 
-    def parse(parts: Parts) -> Iterator[InputBatch]:
+    def parse(parts: Parts) -> Iterator[Batch]:
         for (uri, start), part in _stretches(parts, most):
-            file, _, _, number = split_at(uri)
             columns = dict(zip(names, part.columns[3:], strict=True))
             batch = typed_batch(columns, part["row"][0].as_py(), part.num_rows)
-            yield InputBatch(
-                of_file(batch, file, requests), str(file.location), number, offset=start
-            )
+            yield replace(of_split(batch, split_at(uri), requests), offset=start)
 
-    used = _used(frame, bound)
-    return FrameReader(
-        frame.select(*_position(), F.col("_metadata.row_index").alias("row"), *used), parse
-    )
+    row = F.col("_metadata.row_index").alias("row")
+    return FrameReader(frame.select(*_position(), row, *_used(frame, bound)), parse)
 
 
 def _whole(
@@ -140,20 +131,19 @@ def _whole(
 ) -> FrameReader:
     split_at = _finder(splits)
 
-    def parse(parts: Parts) -> Iterator[InputBatch]:
+    def parse(parts: Parts) -> Iterator[Batch]:
         for part in parts:
             for uri, content in zip(part["uri"].to_pylist(), part["content"], strict=True):
                 split = split_at(uri)
                 held = _Held(split.file.location.scheme, split.file.location.path, content.as_py())
                 split = split._replace(file=split.file._replace(location=held))
-                for batch in read_split(split, source, requests, most):
-                    yield InputBatch(batch, str(held), split.number)
+                yield from read_split(split, source, requests, most)
 
     frame = _reader(spark, "binaryFile", splits)
     return FrameReader(frame.select(F.col(_FILE).alias("uri"), "content"), parse)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _Held(Location):
     """A file whose bytes are already here."""
 

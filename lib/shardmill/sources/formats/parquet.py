@@ -97,7 +97,7 @@ def _is_repetitive(chunk: Any) -> bool:
 
 
 def _decoded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """The rows with their texts in index of dictionaries, in as many parts as that needs."""
+    """The rows with their texts instead of dictionaries, in as many parts as that needs."""
     coded = {
         name: column
         for name, column in zip(batch.schema.names, batch.columns, strict=True)
