@@ -23,7 +23,9 @@ def within_a_gigabyte(script):
     call = [sys.executable, "-X", "cpu_count=1", "-c", f"{script}\n{report}"]  # One task at a time.
     done = subprocess.run(call, capture_output=True)
     assert done.returncode == 0, done.stderr[-2000:]
-    assert int(re.search(rb"VmHWM:\s*(\d+) kB", done.stdout)[1]) * 1024 < 10**9
+    peak = int(re.search(rb"VmHWM:\s*(\d+) kB", done.stdout)[1]) * 1024
+    print(f"peak: {peak / 1e6:.0f} MB")
+    assert peak < 10**9
 
 
 def command(*words, status=0):

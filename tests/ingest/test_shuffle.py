@@ -200,7 +200,7 @@ def test_bad_input_in_a_task_is_its_own_message(mill, spark):
 def test_a_bucket_that_outgrows_its_estimate_gives_the_same_shard(mill, monkeypatch):
     mill.log("a.jsonl", [{"id": n} for n in range(5000)])
     expected = mill.build({"id": "int64"}, output={"shards": 2}).splits
-    for name in ("blocks._MOST_HELD_BYTES", "sort.HELD_BYTES", "sort._BATCH_BYTES"):
+    for name in ("blocks._MOST_HELD_BYTES", "sort._BATCH_BYTES"):
         monkeypatch.setattr(f"shardmill.ingest.{name}", 5000)
     assert mill.build({"id": "int64"}, output={"shards": 2}).splits == expected
     assert mill.load().statistics()["id"].mean == pytest.approx(2499.5)

@@ -11,23 +11,21 @@ ROWS = st.lists(st.tuples(st.none() | st.integers(0, 3), st.text("ab", max_size=
 SCHEMA = pa.schema({"n": pa.int64(), "s": pa.string()})
 
 
-@given(st.lists(ROWS, max_size=12), st.integers(1, 30), st.integers(1, 100), st.integers(1, 4))
-def test_rows_come_sorted_however_many_wait_on_disk(batches, held, chunk_bytes, merged):
-    with pytest.MonkeyPatch.context() as patch, sort.Sorter(["n", "s"]) as sorter:
-        patch.setattr(sort, "HELD_BYTES", held)
-        patch.setattr(sort, "_CHUNK_BYTES", chunk_bytes)
+@given(st.lists(ROWS, max_size=12), st.integers(1, 30), st.integers(1, 4), st.integers(1, 4))
+def test_rows_come_sorted_however_many_wait_on_disk(batches, held, chunks, merged):
+    with pytest.MonkeyPatch.context() as patch, sort.Sorter(["n", "s"], 20 * held) as sorter:
+        patch.setattr(sort, "_CHUNKS_PER_RUN", chunks)
         patch.setattr(sort, "_MERGED_CHUNKS", merged)
         for rows in batches:
-            sorter.add(pa.record_batch(list(zip(*rows, strict=True)), SCHEMA), len(rows))
+            sorter.add(pa.record_batch(list(zip(*rows, strict=True)), SCHEMA), 20 * len(rows))
         found = [tuple(row.values()) for batch in sorter.sorted() for row in batch.to_pylist()]
     everything = [row for rows in batches for row in rows]
     assert found == sorted(everything, key=lambda row: (row[0] is None, row[0] or 0, row[1]))
 
 
 def test_every_batch_has_the_columns_of_all_rows(monkeypatch):
-    for name in ("HELD_BYTES", "_MERGED_CHUNKS"):
-        monkeypatch.setattr(sort, name, 1)
-    with sort.Sorter(["n"]) as sorter:
+    monkeypatch.setattr(sort, "_MERGED_CHUNKS", 1)
+    with sort.Sorter(["n"], 1) as sorter:
         for columns in ({"n": [1], "a": ["x"]}, {"n": [0]}, {"b": [0.5], "n": [2]}):
             sorter.add(pa.record_batch(columns), 2)
         rows = pa.concat_batches(sorter.sorted())

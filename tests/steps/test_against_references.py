@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardmill
-from shardmill.ingest import sort, stages
+from shardmill.ingest import shuffle, sort, stages
 from shardmill.steps.window import Lookback, Window
 
 DAY_MS, FIRST_MS = 86_400_000, 1_767_225_600_000
@@ -83,9 +83,9 @@ def naive_dedupe(events):
 def session(request, monkeypatch):
     """That of the engine to build on."""
     if "memory" in request.param:
-        for name in ("HELD_BYTES", "_BATCH_BYTES", "_CHUNK_BYTES"):
-            monkeypatch.setattr(sort, name, 500)
-        monkeypatch.setattr(sort, "_MERGED_CHUNKS", 2)
+        monkeypatch.setattr(shuffle, "_SORTED_BYTES", 1000)
+        for name, value in {"_BATCH_BYTES": 500, "_CHUNKS_PER_RUN": 2, "_MERGED_CHUNKS": 2}.items():
+            monkeypatch.setattr(sort, name, value)
     return request.getfixturevalue("spark") if request.param == "spark" else None
 
 

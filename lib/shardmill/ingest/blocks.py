@@ -72,12 +72,13 @@ def sorted_cells(blocks: Blocks) -> Iterator[tuple[Ints, Spans]]:
 
 
 def _sorted_on_disk(parts: Iterator[Bytes]) -> Iterator[tuple[Ints, Spans]]:
-    with sort.Sorter(["id"]) as sorter:
+    run_bytes = _MOST_HELD_BYTES // 8  # The first runs are sorted while the others are still held.
+    with sort.Sorter(["id"], run_bytes) as sorter:
         for part in parts:
             ids, cells = _unpacked(part)
             columns = {"id": number_array(ids.view(np.uint64)), "cells": cells.gather().to_arrow()}
             sorter.add(pa.record_batch(columns), len(part))
-        for batches in bundled(sorter.sorted(), lambda rows: 4 * rows.nbytes / _MOST_HELD_BYTES):
+        for batches in bundled(sorter.sorted(), lambda rows: rows.nbytes / run_bytes):
             rows = pa.concat_batches(batches)
             yield numbers_of(rows["id"]).view(np.int64), Strings.of(rows["cells"]).spans()
 

@@ -31,7 +31,7 @@ from shardmill.steps.step import (
 )
 
 _HASH = "hash of the key"
-_MOST_BUFFERED_BYTES = 48 << 20
+_MOST_BUFFERED_BYTES, _SORTED_BYTES = 48 << 20, 128 << 20
 
 
 class ShuffleWriter(Protocol):
@@ -105,7 +105,7 @@ class StepTask(JobTask[Blocks]):
         counters = Counters()
         writer = self.output(counters)
         # Numbers are quicker to compare than the keys, which then only part the rare equal hashes.
-        with Sorter([_HASH, *self.step.key, *self.step.order]) as sorter:
+        with Sorter([_HASH, *self.step.key, *self.step.order], _SORTED_BYTES) as sorter:
             for batch in blocks:
                 if (are_counters := numbers_of(batch["partition"]) == COUNTERS).any():
                     yield batch.filter(are_counters)

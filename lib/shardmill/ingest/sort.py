@@ -14,17 +14,19 @@ import pyarrow.compute as pc
 from shardmill.engines.block_files import append
 from shardmill.kernels.arrays import numbers_of, single_chunk
 
-HELD_BYTES = 160 << 20
 _BATCH_BYTES = 8 << 20
-_CHUNK_BYTES, _MERGED_CHUNKS = 512 << 10, 128
+_CHUNKS_PER_RUN, _MERGED_CHUNKS = 320, 128
 
 
 class Sorter(ExitStack):
-    """Past `HELD_BYTES`, rows wait in a temporary file as sorted runs, each cut into chunks."""
+    """Past `run_bytes`, rows wait in a temporary file as sorted runs, each cut into chunks.
 
-    def __init__(self, by: Sequence[str]) -> None:
+    Sorting a run takes twice its size.
+    """
+
+    def __init__(self, by: Sequence[str], run_bytes: int) -> None:
         super().__init__()
-        self._by = list(by)
+        self._by, self._run_bytes = list(by), run_bytes
         self._held: list[pa.RecordBatch] = []
         self._held_bytes = 0
         self._chunks: list[tuple[int, int]] = []
@@ -34,7 +36,7 @@ class Sorter(ExitStack):
     def add(self, rows: pa.RecordBatch, size: int) -> None:
         self._held.append(rows)
         self._held_bytes += size
-        if self._held_bytes > HELD_BYTES:
+        if self._held_bytes > self._run_bytes:
             self._spill()
 
     def sorted(self) -> Iterator[pa.RecordBatch]:
@@ -68,7 +70,7 @@ class Sorter(ExitStack):
         return self.enter_context(tempfile.TemporaryFile())
 
     def _spill(self) -> None:
-        for chunk in self._sorted_held(_CHUNK_BYTES):
+        for chunk in self._sorted_held(self._run_bytes // _CHUNKS_PER_RUN):
             write_rows(stream := pa.BufferOutputStream(), chunk)
             content = stream.getvalue()
             self._chunks.append((append(self._file, content), content.size))
