@@ -19,7 +19,7 @@ from shardmill.sources.splits import InputFile
 from shardmill.sources.tabular import typed_batch
 
 _MOST_BATCH_ROWS = 1 << 15
-_MOST_DECODED_BYTES = 64 << 20
+_MOST_DECODED_BYTES = 32 << 20
 _DICTIONARY_BYTES, _INDEX_BYTES = 2 << 20, 4  # Writers give a dictionary up at about 1 MiB.
 _OPTIONS = {
     "buffer_size": 1 << 20,
