@@ -5,7 +5,8 @@ import sys
 
 LINE = re.compile(r"(\S+) +(.+?) \(.*?([\d.]+) s +([\d.]+)x")
 LEFT, WIDTH, ROW = 290, 380, 20
-COLOURS = {"tuned Spark": "#9aa3ad", "connector": "#e0912f"}
+COLOURS = {"tuned Spark": "#9aa3ad", "local": "#1f9d6b", "shardmill ingest": "#1f9d6b"}
+COLOURS |= {"shardmill.build": "#1f9d6b", "connector": "#e0912f"}
 
 
 def main() -> None:
