@@ -9,11 +9,12 @@ import time
 from contextlib import ExitStack
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 
 import shardmill
-from shardmill.engines import progress
+from shardmill.engines import local, progress
 from shardmill.engines.choice import LazySpark, open_engine
 from shardmill.engines.engine import addressed, by_address, each_block
 from shardmill.engines.spark.engine import LOCAL_SHUFFLE, settings
@@ -79,6 +80,27 @@ def test_a_local_task_that_fails_stops_the_others():
     opening = open_engine(LazySpark(), "", needs_spark=False)
     with pytest.raises(ValueError, match="no luck"), opening as engine:
         engine.map(task, [True, *[False] * 20])
+
+
+def test_the_local_engine_keeps_few_files_open_however_many_days_a_history_reads():
+    def task(_):
+        yield addressed(Strings.of(pa.array([b"x"])), 0)
+
+    before = psutil.Process().num_fds()
+    with open_engine(LazySpark(), "", needs_spark=False) as engine:
+        stages = [engine.map(task, range(4)) for _ in range(366)]
+        assert psutil.Process().num_fds() - before <= local.count_threads()
+        assert len(list(each_block(engine.collect(engine.shuffle(stages, 1, iter))))) == 4 * 366
+    assert psutil.Process().num_fds() <= before
+
+
+@pytest.mark.parametrize(("limit", "threads"), [(1 << 29, 1), (3 << 30, 3), ("max", 4)])
+def test_a_containers_memory_limits_the_threads(monkeypatch, tmp_path, limit, threads):
+    (tmp_path / "memory.max").write_text(f"{limit}\n")
+    monkeypatch.setattr(local, "_CONTAINER_MEMORY", tmp_path / "memory.max")
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 4)
+    monkeypatch.setattr(os, "sysconf", lambda _: 1 << 20)
+    assert local.count_threads() == threads
 
 
 def test_progress_goes_to_the_log_where_there_is_no_terminal(monkeypatch, caplog, capsys):

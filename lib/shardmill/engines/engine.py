@@ -33,7 +33,8 @@ class Engine[Stage](ABC):
     ) -> Stage:
         """`count` tasks. Each gets the blocks whose partition, modulo `count`, is its number.
 
-        With `by_rank` they come by rising rank. A task that would get no block may not run.
+        `stages` are all those made since the last shuffle. With `by_rank` the blocks come by rising
+        rank. A task that would get none may not run.
         """
 
     @abstractmethod
