@@ -67,11 +67,10 @@ class Counters(BaseModel):
 
     def count_files(self, batch: Batch, used: Flags, requests: list[Request]) -> None:
         """What a later rebuild of the day is compared with."""
-        parts = batch.parts or [batch]
-        edges = offsets_of(np.array([len(part) for part in parts]))
+        edges = offsets_of(np.array([len(part) for part in batch.parts]))
         hashes = _row_hashes(batch, requests) * used
         totals = np.diff([edges, offsets_of(used)[edges], offsets_of(hashes)[edges]]).T
-        for part, total in zip(parts, totals.tolist(), strict=True):
+        for part, total in zip(batch.parts, totals.tolist(), strict=True):
             assert part.file
             add_to(self.files, part.file.location.uri, total)
 

@@ -85,7 +85,7 @@ class Batch:
     """Makes the rows' numbers rise through the file, where Spark hands it over in blocks."""
     ids: Ints | None = None
     """From each row's file and position in it; None where Spark keeps no order to rely on."""
-    parts: Sequence[Batch] = ()
+    joins: Sequence[Batch] = ()
     """The batches of small files that this one joins."""
 
     def __len__(self) -> int:
@@ -105,18 +105,22 @@ class Batch:
         return object() if has_dictionary else (types, self.filed)
 
     @property
-    def positions(self) -> Ints:
-        """Numbers that rise through the whole input."""
-        splits = np.array([part.split for part in self.parts or [self]])[self._owners]
-        return np.asarray(self.numbers + self.offset + (splits << LINE_BITS))
-
-    def origins_of(self, rows: Ints) -> pa.Array:
-        return pa.array([part.origin for part in self.parts or [self]]).take(self._owners[rows])
+    def parts(self) -> Sequence[Batch]:
+        """One for each file that the rows come from."""
+        return self.joins or [self]
 
     @property
-    def _owners(self) -> Ints:
-        sizes = list(map(len, self.parts or [self]))
-        return np.arange(len(sizes)).repeat(sizes)
+    def positions(self) -> Ints:
+        """Numbers that rise through the whole input."""
+        splits = self._for_rows([part.split for part in self.parts])
+        return self.numbers + self.offset + (splits << LINE_BITS)
+
+    def origins_of(self, rows: Ints) -> pa.Array:
+        origins = pa.array([part.origin for part in self.parts])
+        return origins.take(self._for_rows(range(len(origins)))[rows])
+
+    def _for_rows(self, of_parts: Sequence[int]) -> Ints:
+        return np.repeat(of_parts, [len(part) for part in self.parts])
 
 
 def joined(parts: list[Batch]) -> Batch:
@@ -139,7 +143,7 @@ def joined(parts: list[Batch]) -> Batch:
         faults=Faults.joined([part.faults for part in parts]),
         other_names=lambda: chain(parts[0].other_names(), parts[-1].other_names()),
         ids=np.concatenate([part.ids for part in parts if part.ids is not None]),
-        parts=parts,
+        joins=parts,
     )
 
 
