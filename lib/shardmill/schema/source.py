@@ -76,12 +76,15 @@ type Duration = Annotated[dt.timedelta, BeforeValidator(_duration)]
 
 
 class Source(Model):
-    """Files or a Spark table. With neither, it describes a DataFrame given to `write`."""
+    """Files, or a Spark table or query. With none, it describes a DataFrame given to `write`."""
 
     path: Several[PathText] = ()
     table: str | None = None
     partition: dict[str, Text] = {}
+    query: str | None = Field(None, min_length=1)
     format: str | None = None
+    compression: Literal["gzip", "zlib", "zstd", "bz2", "xz", "lz4", "snappy"] | None = None
+    """Of the files whose names do not tell it."""
     reader: Literal["native", "spark"] = "native"
     types: dict[str, Column] = {}
     also: dict[str, SideInput] = {}
@@ -90,9 +93,11 @@ class Source(Model):
     columns: tuple[Text, ...] = ()
     separator: str | None = Field(None, pattern=r"^[\x01-\x09\x0b\x0c\x0e-\x21\x23-\x7e]$")
     quoting: bool | None = None
+    escape: str | None = Field(None, min_length=1, max_length=1)
     multiline: bool = True
     decimal: Literal[".", ","] = "."
     pattern: str | None = None
+    records: str | None = Field(None, min_length=1)
 
     timezone: str = "UTC"
     day: str | None = None
@@ -104,8 +109,14 @@ class Source(Model):
         return {"path": given} if isinstance(given, str | list | os.PathLike) else given
 
     @property
+    def is_in_catalog(self) -> bool:
+        """Whether Spark finds the rows, by a table's name or with a query."""
+        return bool(self.table or self.query)
+
+    @property
     def has_dated_location(self) -> bool:
-        return any(DATE.search(text) for text in (*self.path, *self.partition.values()))
+        texts = (*self.path, *self.partition.values(), self.query or "")
+        return any(DATE.search(text) for text in texts)
 
     @property
     def is_dated(self) -> bool:
@@ -130,7 +141,7 @@ class Source(Model):
         return (moment - self.lateness).astimezone(ZoneInfo(self.timezone)).date() - _DAY
 
     def describe(self, date: dt.date | None) -> str:
-        return with_date(self.table or ", ".join(self.path), date)
+        return "the query" if self.query else with_date(self.table or ", ".join(self.path), date)
 
     def format_name(self, path: str) -> str | None:
         """The format of one of the source's files, if the keys or its name tell it."""
@@ -167,8 +178,11 @@ class Source(Model):
 
     @model_validator(mode="after")
     def _check_combination(self) -> Source:
-        if self.path and self.table:
-            raise ValueError("give `path` or `table`, not both")
+        if (
+            len(given := [f"`{key}`" for key in ("path", "table", "query") if getattr(self, key)])
+            > 1
+        ):
+            raise ValueError(f"give {given[0]} or {given[1]}, not both")
         if self.partition and not self.table:
             raise ValueError("`partition` picks rows of a `table`; for files, put {date} in `path`")
         if self.format == "regex" and not self.pattern:

@@ -262,7 +262,8 @@ def _input_file(
             f"the name of {location} does not tell its format: set `source.format` to "
             f"{', '.join(others)} or {last}, or narrow `source.path` to leave the file out"
         )
-    compression = BY_EXTENSION.get(PurePosixPath(location.name.lower()).suffix, "none")
+    extension = PurePosixPath(location.name.lower()).suffix
+    compression = BY_EXTENSION.get(extension, source.compression or "none")
     is_transcoded = entry.get("contentEncoding") == "gzip"
     return InputFile(
         location,

@@ -47,6 +47,13 @@ class Format(ABC):
     def read(self, stream: BinaryIO, scan: Scan) -> Iterator[Batch]:
         """The split's rows, at most `most_rows` at once. Leaves the decompressed `stream` open."""
 
+    def recognise(self, start: bytes) -> dict[str, Any] | None:
+        """For `init`: the source keys for a file that starts so, or None if it is of another kind.
+
+        `start` is up to 1 MiB, decompressed, and may end anywhere. Text comes as UTF-8.
+        """
+        return None
+
     def columns(self, file: InputFile, source: Source) -> Columns:
         """For `init`, unless `raw_rows` is set."""
         return [], {}
