@@ -52,7 +52,7 @@ class InputFinder:
 
     @property
     def needs_spark(self) -> bool:
-        return any(source.table or source.reader == "spark" for source in self._sources.values())
+        return any(each.is_in_catalog or each.reader == "spark" for each in self._sources.values())
 
     def first_date(self) -> Day:
         """The earliest date in the paths of the source's files."""
@@ -94,7 +94,7 @@ class InputFinder:
         for offset in (n for n in offsets if not n or (day and source.is_dated)):
             date = day and day + dt.timedelta(days=offset)
             try:
-                if source.table:
+                if source.is_in_catalog:
                     whole.fingerprint[_part(name, date)] = self._snapshot(name, date)
                 elif source.path:
                     for filed in source.filing_dates(date) if source.has_dated_location else ():

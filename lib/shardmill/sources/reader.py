@@ -131,7 +131,10 @@ def of_split(batch: Batch, split: FileSplit, requests: list[Request]) -> Batch:
     for name, value in file.partitions.items():
         if name in root_names(requests):
             folder = pa.scalar(value, pa.large_string())
-            if not batch.has(name):
+            if file.given:
+                batch.columns[name] = pa.repeat(file.given[name], len(batch))
+                batch.typed |= {name}
+            elif not batch.has(name):
                 batch.columns[name] = pa.repeat(folder, len(batch))
             elif isinstance(own := batch.columns[name], Json):
                 _fill_json(batch, name, value)

@@ -2,9 +2,11 @@
 
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import BinaryIO, NamedTuple, cast
 from urllib.parse import unquote
+
+import pyarrow as pa
 
 from shardmill.dataset.storage import Location, as_os_errors
 from shardmill.dataset.store import Day
@@ -29,6 +31,8 @@ class InputFile(NamedTuple):
     """Whether the store decompresses it when it is read, so that `size` is not what comes."""
     is_packed: bool = False
     """Whether it is compressed, as a whole or by its format."""
+    given: Mapping[str, pa.Scalar] | None = None
+    """The values of its table's partition columns. They replace those of `key=value` folders."""
 
     def open(self) -> BinaryIO:
         if not self.is_transcoded:
@@ -42,6 +46,8 @@ class InputFile(NamedTuple):
     @property
     def partitions(self) -> dict[str, str | None]:
         """The Hive-style `key=value` folders above the file."""
+        if self.given is not None:
+            return dict.fromkeys(self.given)
         pairs = (
             folder.split("=", 1) for folder in self.location.path.split("/")[:-1] if "=" in folder
         )

@@ -63,6 +63,10 @@ class Parquet(Format):
             batch.consumed = split.file.size * count / metadata.num_rows
             yield batch
 
+    def recognise(self, start: bytes) -> dict[str, Any] | None:
+        # A page's header follows, or the footer of a file with no rows. Both start so.
+        return {} if start.startswith(b"PAR1\x15") else None
+
     def columns(self, file: InputFile, source: Source) -> Columns:
         with file.open() as stream:
             return pq.read_schema(stream).names, {}
