@@ -32,10 +32,12 @@ def build_parser() -> ArgumentParser:
     _add_spark(demo)
 
     init = command("init", "init", "print a pipeline file that fits some logs")
-    init.add_argument("logs", nargs="+", help="files, folders or patterns, or a schema.pbtxt")
+    init.add_argument("logs", nargs="*", help="files, folders or patterns, or a schema.pbtxt")
+    init.add_argument("--table", metavar="NAME", help="a Spark table or view, instead of logs")
     init.add_argument("--format", choices=list(FORMATS))
     init.add_argument("--pattern", help="for text logs: combined, common or a regular expression")
     init.add_argument("--encoding", help="default: utf-8")
+    _add_spark(init)
 
     ingest = command("ingest", "build", "build and publish one day, or an undated dataset")
     ingest.add_argument("--date", help="the day to build, as 2026-01-31")
