@@ -18,6 +18,7 @@ from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.batch import Batch, Request
 from shardmill.sources.faults import Report
 from shardmill.sources.json_values import ABSENT, Json
+from shardmill.sources.paths import steps_of
 
 _MOST_NEARBY_NAMES = 2000
 _ANY = Column(type="json", optional=True)
@@ -92,7 +93,7 @@ class Conformer:
         return columns
 
     def _read(self, request: Request, column: Column, name: str, batch: Batch) -> pa.Array:
-        walk, report = Walk(request.path.split("."), column), Report(batch.faults, name)
+        walk, report = Walk(steps_of(request.path), column), Report(batch.faults, name)
         values = conform_values(_cursor(request, walk, batch, report), column, self._source)
         if walk.arrived:
             self.found.add(request.path)

@@ -1,7 +1,7 @@
 """Records back to Arrow columns of the schema's types."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +17,14 @@ from shardmill.kernels.arrays import (
     not_utf8,
     number_array,
     numbers_of,
+    offsets_of,
 )
-from shardmill.kernels.jit import Bytes, Ints
+from shardmill.kernels.jit import Bytes, Flags, Ints
 from shardmill.records.assemble import encode
 from shardmill.records.examples import DecodeError, Examples, read_column
-from shardmill.records.scan import WORD, read_flat
+from shardmill.records.scan import FIXED, NULLABLE, RAGGED, WORD, read_flat
 from shardmill.records.wire import FIRST, KIND_TAGS, THIRD
-from shardmill.schema.feature import Column, Feature, batch_rows
+from shardmill.schema.feature import Column, Feature, batch_rows, kind_of, missing_rows_key
 from shardmill.schema.schema import ROW_COUNT, Schema, arrow_type
 
 
@@ -38,10 +39,13 @@ class Decoder:
         self._schema, self._stored = schema, schema.as_stored
         self._arrow_schema = schema.arrow_schema()
         self._flat = {n: f for n, f in schema.features.items() if _is_flat(self._stored, n)}
+        if schema.rows_per_record > 1:  # First, since their features need them.
+            keys = map(missing_rows_key, schema.nullable)
+            self._flat = {key: self._stored.features[key] for key in keys} | self._flat
         self._keys = [*self._flat, *(slot.key for slot in self._stored.slots())]
-        self._defaults, spans = _defaults_of(schema.unpacked.only(*self._flat))
+        self._defaults, spans = _defaults_of(Schema.model_construct(features=self._flat))
         plan = [
-            (KIND_TAGS[schema.slots(name)[0].kind], _width(f), f.is_ragged, *spans[name])
+            (KIND_TAGS[kind_of(f)], _width(f), _form(f), *spans[name])
             for name, f in self._flat.items()
         ]
         self._plan = np.array(plan, np.int64).reshape(-1, 5)
@@ -50,10 +54,10 @@ class Decoder:
         examples, is_packed = Examples(records, self._keys), self._schema.rows_per_record > 1
         examples.check()
         held = self._rows_held(examples) if is_packed else np.ones(records.size, np.int64)
-        columns = dict(self._flat_columns(examples, held))
+        columns = self._flat_columns(examples, held)
         for name in (name for name in self._schema.features if name not in self._flat):
             column = self._column(examples, name)
-            columns[name] = self._unpacked(name, column, held) if is_packed else column
+            columns[name] = self._unpacked(name, column, held, columns) if is_packed else column
         in_order = [columns[name] for name in self._schema.features]
         return pa.RecordBatch.from_arrays(in_order, schema=self._arrow_schema)
 
@@ -62,24 +66,31 @@ class Decoder:
         size = max(batch_rows(self._schema.features.values()) // self._schema.rows_per_record, 1)
         return (self(records) for chunk in chunks for records in chunk.slices(size))
 
-    def _flat_columns(self, examples: Examples, held: Ints) -> Iterator[tuple[str, pa.Array]]:
+    def _flat_columns(self, examples: Examples, held: Ints) -> dict[str, pa.Array]:
         """Record i holds `held[i]` rows."""
         starts, ends = (grid[: len(self._plan)] for grid in examples.features)
-        kinds, _, is_ragged, default_starts, default_ends = self._plan.T
-        sizes = ends.sum(1) - starts.sum(1) + (default_ends - default_starts) * held.sum()
+        kinds, _, forms, default_starts, default_ends = self._plan.T
+        rows = int(held.sum())
+        sizes = ends.sum(1) - starts.sum(1) + (default_ends - default_starts) * rows
         # A byte can hold an integer, and two can hold a text.
         out = empty((sizes * np.where(kinds == THIRD, WORD, 1) + WORD).sum(), np.uint8)
         bounds = empty((sizes[kinds == FIRST] // 2 + 1).sum() + 1)
-        lists = np.zeros((is_ragged.sum(), len(held) + 1), np.int64)
+        lists = empty((forms != FIXED).sum() * (len(held) + 1)).reshape(-1, len(held) + 1)
+        lists[:, 0] = 0
         extents = np.empty((len(self._plan), 3), np.int64)
         records = examples.data, starts, ends, held
         unfit = read_flat(*records, self._plan, self._defaults, out, bounds, lists, extents)
         if unfit >= 0:
             raise _unfit(list(self._flat)[unfit])
-        offsets = iter(lists)
+        offsets, columns = iter(lists), dict[str, pa.Array]()
         for (name, feature), extent in zip(self._flat.items(), extents.tolist(), strict=True):
             values = _values(name, feature, out, bounds, *extent)
-            yield name, nested(values, [size or next(offsets) for size in feature.shape])
+            if not feature.nullable:
+                values = nested(values, [size or next(offsets) for size in feature.shape])
+            elif (kept := next(offsets))[-1] < rows:
+                values = self._with_nulls(name, values, kept, held, columns)
+            columns[name] = values
+        return columns
 
     def _column(self, examples: Examples, name: str) -> pa.Array:
         feature = self._stored.features[name]
@@ -103,20 +114,45 @@ class Decoder:
             raise DecodeError("a packed record has an impossible number of rows")
         return held
 
-    def _unpacked(self, name: str, lists: pa.Array, held: Ints) -> pa.Array:
+    def _unpacked(
+        self, name: str, lists: pa.Array, held: Ints, flat: Mapping[str, pa.Array]
+    ) -> pa.Array:
         feature, (offsets, rows) = self._schema.features[name], list_parts(lists)
+        if feature.nullable:
+            return self._with_nulls(name, rows, offsets, held, flat)
         lengths = np.diff(offsets)
         if ((lengths != held) & ((lengths > 0) | feature.is_required)).any():
             raise _unfit(name)
         if lengths.all():
             return rows
         given = (lengths > 0).repeat(held)  # Records from before the feature was added lack it.
-        return with_defaults(rows.take(number_array(given.cumsum() - 1, given)), feature)
+        return with_defaults(_spread(rows, given), feature)
+
+    def _with_nulls(
+        self, name: str, values: pa.Array, kept: Ints, held: Ints, flat: Mapping[str, pa.Array]
+    ) -> pa.Array:
+        """A nullable feature's rows, from its values and the records' offsets among them."""
+        present = kept[1:] > kept[:-1]
+        if self._schema.rows_per_record > 1:
+            present, firsts = present.repeat(held), offsets_of(held)
+            offsets, numbers = list_parts(flat[missing_rows_key(name)])
+            missing, gaps = numbers_of(numbers), np.diff(offsets)
+            if ((missing < 0) | (missing >= held.repeat(gaps))).any():
+                raise _unfit(name)
+            present[firsts[:-1].repeat(gaps) + missing] = False
+            if not np.array_equal(offsets_of(present)[firsts], kept):
+                raise _unfit(name)
+        return _spread(values, present)
+
+
+def _spread(values: pa.Array, present: Flags) -> pa.Array:
+    """The values in the rows that are `present`, and null in the others."""
+    return values.take(number_array(present.cumsum() - 1, present))
 
 
 def with_defaults(values: pa.Array, feature: Feature) -> pa.Array:
-    """The values with the default, or an empty list, for each missing one."""
-    if not values.null_count or feature.is_required:
+    """The values with the default, or an empty list, for each missing one that has either."""
+    if not values.null_count or feature.is_required or feature.nullable:
         return values
     if (default := feature.default_array) is None:
         return list_array(*list_parts(values))
@@ -130,6 +166,10 @@ def with_defaults(values: pa.Array, feature: Feature) -> pa.Array:
 def _is_flat(schema: Schema, name: str) -> bool:
     feature, slots = schema.features[name], schema.slots(name)
     return len(slots) == 1 and not (slots[0].stepped or feature.encoding)
+
+
+def _form(feature: Feature) -> int:
+    return NULLABLE if feature.nullable else RAGGED if feature.is_ragged else FIXED
 
 
 def _width(feature: Feature) -> int:

@@ -5,10 +5,19 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmill.kernels.arrays import Spans, list_array, number_array, single_chunk
+from shardmill.kernels.arrays import (
+    Spans,
+    is_present,
+    list_array,
+    number_array,
+    offsets_of,
+    single_chunk,
+)
+from shardmill.kernels.jit import Ints
 from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells
 from shardmill.records.decode import Decoder
+from shardmill.schema.feature import missing_rows_key
 from shardmill.schema.schema import ROW_COUNT, Schema
 
 
@@ -34,7 +43,23 @@ def _packed(schema: Schema, rows: pa.Table) -> Iterator[tuple[Spans, int]]:
     offsets = np.append(np.arange(0, len(rows), schema.rows_per_record), len(rows))
     columns = {name: list_array(offsets, single_chunk(rows[name])) for name in schema.features}
     columns[ROW_COUNT] = number_array(np.diff(offsets))
-    first = 0
-    for records in assemble(schema.as_stored, encode_cells(schema.as_stored, columns).spans()):
+    for name in schema.nullable:
+        columns[name], columns[missing_rows_key(name)] = _without_nulls(columns[name], offsets)
+    first, stored = 0, schema.as_stored
+    for records in assemble(stored, encode_cells(stored, columns).spans()):
         yield records, int(offsets[first + records.size] - offsets[first])
         first += records.size
+
+
+def _without_nulls(lists: pa.Array, offsets: Ints) -> tuple[pa.Array, pa.Array]:
+    """Each record's values, and which of its rows have none. A list that says nothing is null."""
+    if not lists.values.null_count:
+        return lists, pa.nulls(len(lists), pa.large_list(pa.int64()))
+    present = is_present(lists.values)
+    kept, missing = offsets_of(present)[offsets], np.flatnonzero(~present)
+    has_values, gaps = np.diff(kept) > 0, np.diff(offsets - kept)
+    rows = number_array(missing - offsets[:-1].repeat(gaps))
+    return (
+        list_array(kept, lists.values.drop_null(), has_values),
+        list_array(offsets - kept, rows, has_values & (gaps > 0)),
+    )

@@ -17,6 +17,8 @@ from shardmill.records.wire import FIRST, FIXED32, SECOND, THIRD, VARINT, read_f
 
 ABSENT, NO_KIND, DAMAGED = -1, 0, -1
 WORD = 8
+FIXED, RAGGED, NULLABLE = range(3)
+"""How many values a row has: a feature's width, any multiple of that, or at most one."""
 _ONE_INT, _ONE_FLOAT = 8 | VARINT, 8 | FIXED32  # Numbers may also come unpacked.
 
 
@@ -173,11 +175,12 @@ def read_flat(
 ) -> int:
     """Lay whole columns end to end in `out`. Returns the first that does not fit, or -1.
 
-    `extents` gets where each starts in `out` and in `bounds`, and its number of values.
+    `extents` gets where each starts in `out` and in `bounds`, and its number of values. Each
+    that is not FIXED has a row of `lists`, for the offsets of the records among its items.
     """
     to = bound = ragged = 0
     for slot in range(len(plan)):
-        kind, width, is_ragged, fill, fill_end = plan[slot]
+        kind, width, form, fill, fill_end = plan[slot]
         to = extents[slot, 0] = bounds[bound] = (to + WORD - 1) & -WORD
         total, firsts, lasts = 0, starts[slot], ends[slot]
         for record in range(len(held)):
@@ -189,10 +192,14 @@ def read_flat(
                 _, to, more = _read_feature(defaults, fill, fill_end, kind, out, to, bounds, at)
                 count += more
             total += count
-            if found == DAMAGED or (count % width if is_ragged else count - width * held[record]):
+            if form == FIXED:
+                fits = count == width * held[record]
+            elif form == RAGGED:
+                fits, lists[ragged, record + 1] = count % width == 0, total // width
+            else:
+                fits, lists[ragged, record + 1] = count <= held[record], total
+            if found == DAMAGED or not fits:
                 return slot
-            if is_ragged:
-                lists[ragged, record + 1] = total // width
         extents[slot, 1], extents[slot, 2] = bound, total
-        bound, ragged = bound + (total + 1) * (kind == FIRST), ragged + is_ragged
+        bound, ragged = bound + (total + 1) * (kind == FIRST), ragged + (form != FIXED)
     return -1

@@ -74,15 +74,27 @@ class Column(Model):
         return np.dtype("int64" if self.type in ("bool", "timestamp") else self.type)
 
     @property
+    def is_nullable(self) -> bool:
+        """Whether a missing value is stored as missing. Only a feature is stored."""
+        return False
+
+    @property
     def filler(self) -> Any:
-        """What pads a short list, and stands for a null under `nulls: fill`."""
+        """What pads a short list, and stands for a null in a tensor or under `nulls: fill`."""
         if self.fill is not None:
             return self.fill
+        if self.is_nullable and self.dtype.kind == "f":
+            return math.nan
         return "" if self.type in TEXT_TYPES else 0
 
     @model_validator(mode="after")
     def _check_list_keys(self) -> Column:
-        for key in ("separator", "entries", "nulls", "fill", "pad", "truncate", "max_length"):
+        if self.fill is not None and not (self.shape or self.is_nullable):
+            raise ValueError(
+                "`fill` is for lists and nullable features: add a shape, such as "
+                "`shape: [null]`, or `nullable: true`"
+            )
+        for key in ("separator", "entries", "nulls", "pad", "truncate", "max_length"):
             if not self.shape and getattr(self, key) != Column.model_fields[key].default:
                 raise ValueError(f"`{key}` is for lists: add a shape, such as `shape: [null]`")
         fixed = any(self.shape)
@@ -133,13 +145,18 @@ class Feature(Column):
     type: Literal[PlainType, RawOnlyType]
     expr: str | None = Field(None, min_length=1)
     default: Any = None
+    nullable: bool = False
     role: Literal["input", "label", "weight"] = "input"
     encoding: Literal["raw"] | None = None
     context: bool = False
 
     @property
+    def is_nullable(self) -> bool:
+        return self.nullable
+
+    @property
     def is_required(self) -> bool:
-        return self.default is None and not self.is_ragged
+        return self.default is None and not (self.is_ragged or self.nullable)
 
     @property
     def default_array(self) -> npt.NDArray[Any] | None:
@@ -148,6 +165,11 @@ class Feature(Column):
             return None
         sizes = [size for size in self.shape if size]
         return np.broadcast_to(np.array(self.default, self.dtype), sizes)
+
+    @property
+    def tensor_default(self) -> npt.NDArray[Any] | None:
+        """What a tensor, which has no nulls, holds for a missing value."""
+        return np.array(self.filler, self.dtype) if self.nullable else self.default_array
 
     @model_validator(mode="after")
     def _check_meaning(self) -> Feature:
@@ -163,6 +185,27 @@ class Feature(Column):
             raise ValueError("with `encoding: raw`, only the first dimension can be null")
         if self.role == "weight" and (self.type != "float32" or self.shape or self.encoding):
             raise ValueError("a weight is a float32 scalar")
+        return self
+
+    @model_validator(mode="after")
+    def _check_nullable(self) -> Feature:
+        if not self.nullable:
+            return self
+        if self.role != "input":
+            raise ValueError(
+                f"a {self.role} cannot be `nullable`: leave out the key, so that a row without "
+                "one is rejected, or give it a `default`"
+            )
+        if self.default is not None:
+            raise ValueError(
+                "give `default` or `nullable`, not both: `fill` sets what a nullable feature's "
+                "tensors hold for a missing value"
+            )
+        if self.shape:
+            raise ValueError(
+                "`nullable` is for scalars: a missing list is empty with `shape: [null]`, and "
+                "one of a fixed length takes a `default` or `pad`"
+            )
         return self
 
     @model_validator(mode="after")
@@ -225,6 +268,11 @@ def kind_of(column: Column) -> Kind:
 
 def lengths_key(name: str, dimension: int) -> str:
     return f"{name}.row_lengths_{dimension}"
+
+
+def missing_rows_key(name: str) -> str:
+    """Under which a packed record lists its rows that lack a nullable feature."""
+    return f"{name}.missing_rows"
 
 
 def inner_dimensions(feature: Feature, stepped: bool) -> range:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from shardmill.errors import PipelineError, suggest
-from shardmill.schema.feature import Column, Feature, Slot, slots_of
+from shardmill.schema.feature import Column, Feature, Slot, missing_rows_key, slots_of
 from shardmill.schema.model import Model
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class Schema(Model):
             for name, feature in self.features.items():
                 if name == ROW_COUNT or (feature.encoding and feature.is_ragged):
                     raise ValueError(f"'{name}' cannot be packed: leave out `rows_per_record`")
+            for key in self.features.keys() & map(missing_rows_key, self.nullable):
+                raise ValueError(f"'{key}' holds the nulls of a packed feature: rename it")
         for key, count in Counter(slot.key for slot in self.as_stored.slots()).items():
             if count > 1:
                 raise ValueError(f"'{key}' holds the row lengths of a nested feature: rename it")
@@ -53,19 +55,30 @@ class Schema(Model):
         return self.record == "sequence_example"
 
     @property
+    def nullable(self) -> list[str]:
+        """The features whose missing values are read as null."""
+        return [name for name, feature in self.features.items() if feature.nullable]
+
+    @property
     def unpacked(self) -> Schema:
         """The same features, one row to a record."""
         return self.model_copy(update={"rows_per_record": 1})
 
     @property
     def as_stored(self) -> Schema:
-        """What one record holds: for packed records, a list of each feature and the row count."""
+        """What one record holds: for packed records, a list of each feature and the row count.
+
+        A nullable feature's list leaves out the nulls, and a second list says which rows they are.
+        """
         if self.rows_per_record == 1:
             return self
+        plain = {"default": None, "nullable": False}
         lists = {
-            name: feature.model_copy(update={"shape": feature.shape_in_a_list, "default": None})
+            name: feature.model_copy(update=plain | {"shape": feature.shape_in_a_list})
             for name, feature in self.features.items()
         }
+        numbers = Feature(type="int64", shape=(None,))
+        lists |= dict.fromkeys(map(missing_rows_key, self.nullable), numbers)
         return Schema.model_construct(features=lists | {ROW_COUNT: Feature(type="int64")})
 
     def names(self, role: str) -> list[str]:

@@ -39,7 +39,7 @@ def build_spec(tf: Any, features: Mapping[str, Feature], in_sequence: bool) -> t
 
 
 def _default(feature: Feature) -> dict[str, Any]:
-    if (default := feature.default_array) is None:
+    if (default := feature.tensor_default) is None:
         return {} if feature.is_required else {"default_value": b""}
     if feature.encoding == "raw":
         return {"default_value": default.astype(default.dtype.newbyteorder("<")).tobytes()}
