@@ -19,6 +19,13 @@ from shardmill.schema.model import Model, Several
 DATE = re.compile(r"\{date(?::([^}]*))?\}")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400}
 _DAY = dt.timedelta(days=1)
+_LONGEST_SEPARATOR = 64
+_FORMATS_OF_KEYS = {
+    "pattern": ("regex",),
+    "records": ("json",),
+    "escape": ("csv", "tsv"),
+    "min_fields": ("csv", "tsv"),
+}
 
 
 def with_date(template: str, date: dt.date | None) -> str:
@@ -83,19 +90,22 @@ class Source(Model):
     partition: dict[str, Text] = {}
     query: str | None = Field(None, min_length=1)
     format: str | None = None
-    compression: Literal["gzip", "zlib", "zstd", "bz2", "xz", "lz4", "snappy"] | None = None
-    """Of the files whose names do not tell it."""
+    compression: Literal["none", "gzip", "zlib", "zstd", "bz2", "xz", "lz4", "snappy"] | None = None
+    """Of all the files. Without it, each file's name tells."""
     reader: Literal["native", "spark"] = "native"
     types: dict[str, Column] = {}
     also: dict[str, SideInput] = {}
 
     encoding: str = "utf-8"
     columns: tuple[Text, ...] = ()
-    separator: str | None = Field(None, pattern=r"^[\x01-\x09\x0b\x0c\x0e-\x21\x23-\x7e]$")
+    separator: str | None = None
     quoting: bool | None = None
-    escape: str | None = Field(None, min_length=1, max_length=1)
+    escape: str | None = None
     multiline: bool = True
+    min_fields: int | None = Field(None, ge=1)
+    """How many fields a row must have, if it may leave out the header's last."""
     decimal: Literal[".", ","] = "."
+    thousands: Literal[",", ".", " ", "'"] | None = None
     pattern: str | None = None
     records: str | None = Field(None, min_length=1)
 
@@ -149,7 +159,11 @@ class Source(Model):
         suffixes = PurePosixPath(path.rpartition("/")[2].lower()).suffixes
         # TensorFlow's writers put the shard's number after the extension.
         names = [name for suffix in suffixes if (name := known.get(suffix.partition("-")[0]))]
-        return self.format or ("regex" if self.pattern else names[-1] if names else None)
+        return self._declared_format or (names[-1] if names else None)
+
+    @property
+    def _declared_format(self) -> str | None:
+        return self.format or ("regex" if self.pattern else "json" if self.records else None)
 
     @field_validator("format", mode="before")
     @classmethod
@@ -158,6 +172,27 @@ class Source(Model):
             hint = suggest(str(name), FORMATS)
             raise ValueError(f"'{name}' is not one of {', '.join(FORMATS)}.{hint}")
         return name
+
+    @field_validator("separator")
+    @classmethod
+    def _check_separator(cls, separator: str | None) -> str | None:
+        if separator is not None and not re.fullmatch(r'[^"\r\n]+', separator):
+            raise ValueError('give some text with neither " nor a line break in it')
+        if len(separator or "") > _LONGEST_SEPARATOR:
+            raise ValueError(f"give at most {_LONGEST_SEPARATOR} characters")
+        if re.fullmatch(r"\\(t|x[\da-fA-F]{2}|u[\da-fA-F]{4}|\d{3})", separator or ""):
+            raise ValueError(
+                f"{separator} is a backslash and plain text here: for the character, write it in "
+                'double quotes, as "\\t" or "\\x01"'
+            )
+        return separator
+
+    @field_validator("escape")
+    @classmethod
+    def _check_escape(cls, escape: str | None) -> str | None:
+        if escape is not None and not re.fullmatch(r"[!-~]", escape):
+            raise ValueError("give one ASCII character, such as '\\' for the files of Spark")
+        return escape
 
     @field_validator("encoding")
     @classmethod
@@ -183,12 +218,19 @@ class Source(Model):
             > 1
         ):
             raise ValueError(f"give {given[0]} or {given[1]}, not both")
-        if self.partition and not self.table:
-            raise ValueError("`partition` picks rows of a `table`; for files, put {date} in `path`")
+        if self.partition and not (self.table or self.path):
+            raise ValueError("`partition` picks rows of a `table` or of a Delta folder")
         if self.format == "regex" and not self.pattern:
             raise ValueError("`format: regex` needs a `pattern` with named groups")
-        if self.pattern and self.format not in (None, "regex"):
-            raise ValueError("`pattern` is for `format: regex`")
+        for key, formats in _FORMATS_OF_KEYS.items():
+            # A name may tell the wrong format, so only the keys are held against each other.
+            is_other = self.is_in_catalog or self._declared_format not in (None, *formats)
+            if getattr(self, key) and is_other:
+                raise ValueError(f"`{key}` is for `format: {'` or `'.join(formats)}`")
+        if self.escape and self.quoting is False:
+            raise ValueError("`escape` works inside quoted fields: leave out `quoting: false`")
+        if self.thousands == self.decimal:
+            raise ValueError("`thousands` and `decimal` must differ: set both")
         if self.lateness and not self.day:
             raise ValueError("`lateness` needs `day`, the column that gives an event's time")
         if len(set(self.columns)) < len(self.columns):

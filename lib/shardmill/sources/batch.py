@@ -1,6 +1,7 @@
 """What every reader yields, and what it is asked for."""
 
 import datetime as dt
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -13,6 +14,7 @@ from shardmill.errors import InputError, suggest
 from shardmill.kernels.arrays import offsets_of
 from shardmill.kernels.jit import Ints
 from shardmill.schema.feature import Column
+from shardmill.schema.paths import roots_of
 from shardmill.sources.faults import Faults
 from shardmill.sources.json_values import ABSENT, Json
 from shardmill.sources.splits import InputFile
@@ -36,8 +38,7 @@ class Request(NamedTuple):
     @property
     def roots(self) -> list[str]:
         """The columns it may lie in, best first: a dot may also be part of a name."""
-        parts = self.path.split(".")
-        return [".".join(parts[:count]) for count in range(len(parts), 0, -1)]
+        return roots_of(self.path)
 
     @property
     def is_optional(self) -> bool:
@@ -156,26 +157,61 @@ def fold(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
+def unique_names(header: Sequence[str]) -> list[str]:
+    """A name for each column: `count_2` for the second `count`, and `c3` for a third with none."""
+    taken, seen, names = set(header), Counter[str](), []
+    for number, given in enumerate(header, 1):
+        seen[given] += 1
+        name = given
+        if seen[given] > 1 or not given:
+            name = f"{given}_{seen[given]}" if given else f"c{number}"
+            while name in taken:
+                name += "_"
+            taken.add(name)
+        names.append(name)
+    return names
+
+
 def bind(
     requests: Iterable[Request], header: list[str], where: str, elsewhere: Mapping[str, object]
 ) -> dict[str, int]:
-    """The index in `header` of each column to read. `elsewhere` has the columns from folders."""
-    exact: dict[str, list[int]] = {}
-    folded: dict[str, list[int]] = {}
-    for index, name in enumerate(header):
-        exact.setdefault(name, []).append(index)
-        folded.setdefault(fold(name), []).append(index)
-    bound = {}
+    """The index in `header` of each column to read. `elsewhere` has the columns from folders.
+
+    A name that is there twice means the first column only if the others are read too.
+    """
+    names, places = unique_names(header), _indices(header)
+    repeated = {name: found for name, found in places.items() if name and len(found) > 1}
+    exact = {f"{name}_1": found[:1] for name, found in repeated.items()} | _indices(names)
+    folded, bound = _indices(map(fold, names)), {}
     for request in requests:
         matches = ((root, exact.get(root) or folded.get(fold(root))) for root in request.roots)
         root, found = next((match for match in matches if match[1]), (request.path, None))
         if found and len(found) > 1:
-            raise InputError(f"{where} has {len(found)} columns named '{root}': rename all but one")
+            raise _ambiguous(where, root, [names[index] for index in found])
         if found:
             bound[root] = found[0]
-        elif not request.is_optional and request.path not in elsewhere:
-            raise request.not_found(where, header)
+        elif not request.is_optional and request.roots[0] not in elsewhere:
+            raise request.not_found(where, names)
+    used = set(bound.values())
+    for root, index in bound.items():
+        first, *others = repeated.get(names[index], [index])
+        if fold(root) == fold(names[first]) and not used.issuperset(others):
+            raise _ambiguous(where, root, [f"{names[first]}_1", *(names[at] for at in others)])
     return bound
+
+
+def _indices(names: Iterable[str]) -> dict[str, list[int]]:
+    indices: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        indices.setdefault(name, []).append(index)
+    return indices
+
+
+def _ambiguous(where: str, name: str, ways: list[str]) -> InputError:
+    return InputError(
+        f"{where} has {len(ways)} columns named '{name}': say which with "
+        + " or ".join(f"`from: {way}`" for way in ways[:8])
+    )
 
 
 def numbered(first: int, count: int) -> Ints:

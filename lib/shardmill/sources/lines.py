@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardmill.kernels.arrays import Spans, Strings, empty, filled_part, not_utf8
 from shardmill.kernels.jit import Bytes, Flags, Ints, OutFlags, OutInts, kernel
 from shardmill.kernels.memory import byte_at
+from shardmill.records.compression import compression_of
 from shardmill.sources.faults import BadFile, Report
 
 MAX_LINE_BYTES = 32 << 20
@@ -21,10 +22,9 @@ _LF, _CR = b"\n\r"
 _SIGNATURES = {
     codecs.BOM_UTF16_LE: "is UTF-16: set `source.encoding: utf-16`",
     codecs.BOM_UTF16_BE: "is UTF-16: set `source.encoding: utf-16`",
-    b"\x1f\x8b": "is compressed with gzip: end its name in .gz",
-    b"\x28\xb5\x2f\xfd": "is compressed with zstd: end its name in .zst",
     b"PK\x03\x04": "is a zip archive or a workbook: unpack it, or save it as CSV",
     b"PAR1": "is Parquet: set `source.format: parquet`",
+    b"Obj\x01": "is Avro: set `source.format: avro`",
 }
 
 
@@ -177,12 +177,19 @@ def last_line_start(stream: BinaryIO, limit: int) -> int:
     return 0
 
 
-def _newline_of(head: bytes) -> int:
+def check_is_text(head: bytes) -> None:
+    """Raises if a file that starts so is plainly something else than UTF-8 text."""
     for signature, problem in _SIGNATURES.items():
         if head.startswith(signature):
             raise BadFile(problem)
+    if (codec := compression_of(head)) != "none":
+        raise BadFile(f"is compressed with {codec}: set `source.compression: {codec}`")
     if len(head) > 8 and 0 in (head[0], head[1]) and head[:8].count(0) == 4:
         raise BadFile("looks like UTF-16: set `source.encoding` to utf-16-le or utf-16-be")
+
+
+def _newline_of(head: bytes) -> int:
+    check_is_text(head)
     return _CR if _CR in head[:-1] and _LF not in head else _LF
 
 

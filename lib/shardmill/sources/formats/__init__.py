@@ -58,6 +58,18 @@ class Format(ABC):
         """For `init`, unless `raw_rows` is set."""
         return [], {}
 
+    def agreed(self, found: list[dict[str, Any]]) -> dict[str, Any]:
+        """For `init`: the keys for some files together, from what `columns` gave for each."""
+        return {key: value for keys in found for key, value in keys.items()}
+
+    def known_features(self, file: InputFile, source: Source) -> dict[str, dict[str, Any]]:
+        """For `init`: the keys of the features whose type the format fixes, by column."""
+        return {}
+
+    def missing_texts(self, source: Source) -> tuple[str, ...]:
+        """The texts that are read as a missing value."""
+        return ("",) * self.empty_is_missing
+
     def is_plain(self, file: InputFile, source: Source) -> bool:
         """Whether the file's bytes are parsed as they are stored."""
         return file.compression == "none"
