@@ -1,7 +1,8 @@
 """Walking into nested values, be they Arrow's structs, maps and lists, or JSON text.
 
 A cursor follows a dotted path as far as it can. A list on the way stops it until `items` is
-called, so `events.id` is a list of ids where `events` is a list.
+called, so `events.id` is a list of ids where `events` is a list. Under `entries` a map is a list
+too: the innermost one gives its keys or values, and those around it give their values.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,16 +17,14 @@ from shardmill.conform.casts import is_text, without_missing
 from shardmill.kernels.arrays import (
     is_list,
     is_present,
-    list_array,
     list_parts,
     map_parts,
     number_array,
-    numbers_of,
     offsets_of,
 )
 from shardmill.kernels.jit import Flags, Ints
 from shardmill.schema.feature import Column
-from shardmill.sources import json_scan
+from shardmill.sources import json_scan, vectors
 from shardmill.sources.batch import fold
 from shardmill.sources.database import select
 from shardmill.sources.faults import Report
@@ -34,7 +33,6 @@ from shardmill.sources.json_values import ABSENT, Json, pick_members
 _NOT_A_LIST = "is not a JSON list: if its items have a separator, set `separator`"
 _NO_FIELDS = "is not an object or a struct, so `from` cannot enter it"
 _IN_A_LIST = "lies in a list: add a dimension to `shape`"
-_ML_VECTOR_FIELDS, _SPARSE = ["type", "size", "indices", "values"], 0
 
 
 @dataclass
@@ -121,7 +119,13 @@ class ArrowCursor:
             return self._as_json(_NOT_A_LIST).items(innermost)
         if pa.types.is_map(values.type) and column.entries:
             offsets, pairs = map_parts(values)
-            items = pairs.flatten()[column.entries == "values"]
+            is_last = innermost or not _has_entries(values.type.item_type)
+            items = pairs.flatten()[0 if is_last and column.entries == "keys" else 1]
+        elif vectors.is_vector(values.type) and column.entries:
+            offsets, indices, stored = vectors.entries_of(values, self.report)
+            items = number_array(indices) if column.entries == "keys" else stored
+        elif vectors.is_vector(values.type):
+            offsets, items = vectors.densified(values, self.report)
         elif is_list(values.type):
             offsets, items = list_parts(values)
         else:
@@ -151,12 +155,28 @@ class ArrowCursor:
 def _has_fields(kind: pa.DataType, walk: Walk, depth: int) -> bool:
     """With `entries`, the path goes on in each struct of a map, and names none of its keys."""
     if pa.types.is_map(kind) and walk.column.entries:
-        item = kind.item_type
-        while is_list(item):
-            item = item.value_type
-        if pa.types.is_struct(item) and fold(walk.path[depth]) in map(fold, item.names):
-            return False
+        names = _inner_names(kind, walk.column.entries, len(walk.column.shape))
+        return fold(walk.path[depth]) not in map(fold, names)
     return bool(pa.types.is_struct(kind) or pa.types.is_map(kind))
+
+
+def _inner_names(kind: pa.DataType, entries: str, rank: int) -> list[str]:
+    """The fields of the first structs that lie within `rank` maps, and any number of lists."""
+    if pa.types.is_map(kind) and rank:
+        kinds = (kind.item_type, kind.key_type) if entries == "keys" else (kind.item_type,)
+        return [name for inner in kinds for name in _inner_names(inner, entries, rank - 1)]
+    if is_list(kind):
+        return _inner_names(kind.value_type, entries, rank)
+    return [kind.field(index).name for index in range(kind.num_fields) if _is_record(kind)]
+
+
+def _is_record(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_struct(kind) or pa.types.is_union(kind))
+
+
+def _has_entries(kind: pa.DataType) -> bool:
+    children = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_map(kind) or vectors.is_vector(kind) or any(map(_has_entries, children))
 
 
 def _field(values: pa.Array, walk: Walk, depth: int) -> pa.Array | None:
@@ -166,6 +186,8 @@ def _field(values: pa.Array, walk: Walk, depth: int) -> pa.Array | None:
         walk.note_other_names(depth, lambda: keys[:1000].unique().to_pylist())
         index = pc.index(keys, name).as_py()
         return None if index < 0 else pc.map_lookup(values, values.keys[index], "last")
+    if name == "size" and vectors.is_vector(values.type):  # A dense one stores none.
+        return number_array(vectors.sizes_of(values), is_present(values))
     names = [child.name for child in values.type]
     walk.note_other_names(depth, lambda: names)
     alike = [name] if name in names else [other for other in names if fold(other) == fold(name)]
@@ -186,20 +208,7 @@ def plain(values: pa.Array) -> pa.Array:
         return values.cast(pa.large_string())
     if pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
         return values.cast(pa.large_binary())
-    is_ml_vector = pa.types.is_struct(kind) and kind.names == _ML_VECTOR_FIELDS
-    return _densified(values) if is_ml_vector else values
-
-
-def _densified(vectors: pa.Array) -> pa.Array:
-    """Spark ML's vectors, dense and sparse alike, as lists of all their values."""
-    kinds, sizes, indices, values = vectors.flatten()
-    present = is_present(vectors)
-    sparse = present & (numbers_of(kinds) == _SPARSE)
-    given, items = list_parts(values)
-    counts = np.diff(given)
-    offsets = offsets_of(np.where(sparse, numbers_of(sizes), counts))
-    positions = np.arange(len(items)) - given[:-1].repeat(counts)
-    positions[sparse.repeat(counts)] = numbers_of(list_parts(indices.filter(sparse))[1])
-    dense = np.zeros(offsets[-1])
-    dense[offsets[:-1].repeat(counts) + positions] = numbers_of(items)
-    return list_array(offsets, number_array(dense), present)
+    if pa.types.is_union(kind):  # A field for each member, which is null where another is chosen.
+        members = [pc.struct_field(values, [index]) for index in range(kind.num_fields)]
+        return pa.StructArray.from_arrays(members, [member.name for member in kind])
+    return values

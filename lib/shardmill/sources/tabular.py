@@ -1,16 +1,50 @@
-"""Sources that know their own types: Parquet files, and Arrow batches from Spark."""
+"""Sources that know their own types: Parquet, ORC and Avro files, and Arrow batches from Spark."""
 
 import json
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.kernels.arrays import is_list, with_children
 from shardmill.kernels.jit import Ints
 from shardmill.records.json_rows import json_rows
-from shardmill.sources.batch import Batch, numbered
+from shardmill.schema.source import Source
+from shardmill.sources.batch import Batch, Request, numbered
 from shardmill.sources.database import literal, select
 from shardmill.sources.faults import Faults
+from shardmill.sources.formats import Columns, Format
+from shardmill.sources.splits import InputFile
+from shardmill.sources.vectors import MAX_DENSE_SIZE, dense_sizes
+
+
+class TypedFormat(Format):
+    """Files that declare the names and types of their columns."""
+
+    @abstractmethod
+    def schema(self, file: InputFile, source: Source) -> pa.Schema:
+        """A field is nullable unless the file says that it is not."""
+
+    def columns(self, file: InputFile, source: Source) -> Columns:
+        return self.schema(file, source).names, {}
+
+
+def typed_batches(
+    given: Mapping[str, pa.Array], first: int, count: int, requests: Iterable[Request]
+) -> Iterator[Batch]:
+    """One batch, or as many as keep it small once its sparse vectors are made dense."""
+    sizes = np.zeros(count, np.int64)
+    for request in requests:
+        if request.column and request.column.shape and not request.column.entries:
+            values = next((given[root] for root in request.roots if root in given), None)
+            if values is not None and values.type.num_fields:
+                sizes += dense_sizes(values)
+    cuts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // (MAX_DENSE_SIZE // 2))) + 1
+    for start, end in pairwise([0, *cuts.tolist(), count]):
+        columns = {name: values[start:end] for name, values in given.items()}
+        yield typed_batch(columns, first + start, end - start)
 
 
 def typed_batch(given: Mapping[str, pa.Array], first: int, count: int) -> Batch:
