@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 from shardmill.kernels.jit import Bytes, OutBytes, helper
 
 SPILL = 16
+WINDOW = 64
 
 operation = cast(Callable[[Callable[..., Any]], Callable[..., int]], intrinsic)
 """Declares a function that takes Numba's types and returns a signature and its LLVM code."""
@@ -112,6 +113,37 @@ def lowest_bit(_: Any, word: Any) -> Any:
         return builder.cttz(values[0], ir.Constant(ir.IntType(1), 1))
 
     return types.int64(types.int64), build
+
+
+@operation
+def _equal_in_window(_: Any, data: Any, at: Any, byte: Any, ignored: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), WINDOW)
+
+        def repeated(value: Any) -> Any:
+            zeros = ir.VectorType(ir.IntType(32), WINDOW)(None)
+            low = builder.trunc(value, vector.element)
+            first = builder.insert_element(vector(None), low, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, zeros)
+
+        address = _address(context, builder, data, values[0], values[1], WINDOW)
+        window = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+        window = builder.or_(window, repeated(values[3]))
+        equal = builder.icmp_unsigned("==", window, repeated(values[2]))
+        return builder.bitcast(equal, ir.IntType(WINDOW))
+
+    return types.int64(data, types.int64, types.int64, types.int64), build
+
+
+@helper
+def equal_bytes(data: Bytes, at: int, byte: int, ignored: int) -> int:
+    """A bit for each of the next 64 bytes that equals `byte` once the `ignored` bits are set."""
+    if at + WINDOW <= len(data):
+        return _equal_in_window(data, at, byte, ignored)
+    bits = 0
+    for index in range(len(data) - at):
+        bits |= (byte_at(data, at + index) | ignored == byte) << index
+    return bits
 
 
 @operation

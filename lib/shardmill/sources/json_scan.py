@@ -22,7 +22,7 @@ MAX_DEPTH = 64
 VALID, MALFORMED, TOO_DEEP, NOT_AN_OBJECT = 0, -1, -2, -3
 NULL, SCALAR, CONTAINER, BAD_ESCAPE = range(4)
 QUOTE, BACKSLASH, COMMA, COLON, OPEN_OBJECT, OPEN_ARRAY, N = b'"\\,:{[n'
-_CLOSE = 2  # What turns an opening bracket into its closing one.
+CLOSE = 2  # What turns an opening bracket into its closing one.
 _ONES, _HIGH_BITS = 0x0101010101010101, -0x7F7F7F7F7F7F7F80
 
 _IN_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.eE"))
@@ -33,14 +33,14 @@ _HEX = np.array([int(c, 16) if c in "0123456789abcdefABCDEF" else -1 for c in ma
 
 
 @helper
-def _skip_space(data: Bytes, at: int, end: int) -> int:
+def skip_space(data: Bytes, at: int, end: int) -> int:
     while at < end and byte_at(data, at) <= 32:
         at += 1
     return at
 
 
 @helper
-def _next_is(data: Bytes, at: int, end: int, byte: int) -> bool:
+def next_is(data: Bytes, at: int, end: int, byte: int) -> bool:
     return 0 <= at < end and byte_at(data, at) == byte
 
 
@@ -83,7 +83,7 @@ def _skip_scalar(data: Bytes, at: int, end: int) -> int:
     letter = 0
     while letter < len(_WORDS):
         stop = at
-        while _WORDS[letter] != 32 and _next_is(data, stop, end, _WORDS[letter]):
+        while _WORDS[letter] != 32 and next_is(data, stop, end, _WORDS[letter]):
             letter, stop = letter + 1, stop + 1
         if _WORDS[letter] == 32:
             return stop
@@ -94,19 +94,19 @@ def _skip_scalar(data: Bytes, at: int, end: int) -> int:
 
 
 @helper
-def _skip_key(data: Bytes, at: int, end: int) -> tuple[int, bool, int]:
+def skip_key(data: Bytes, at: int, end: int) -> tuple[int, bool, int]:
     """Where the key at `at` ends, whether it has an escape, and where its value starts."""
-    if not _next_is(data, at, end, QUOTE):
+    if not next_is(data, at, end, QUOTE):
         return at, False, MALFORMED
     key_end, escaped = _skip_string(data, at, end)
-    colon = _skip_space(data, key_end, end) if key_end > 0 else MALFORMED
-    if not _next_is(data, colon, end, COLON):
+    colon = skip_space(data, key_end, end) if key_end > 0 else MALFORMED
+    if not next_is(data, colon, end, COLON):
         return at, False, MALFORMED
-    return key_end, escaped, _skip_space(data, colon + 1, end)
+    return key_end, escaped, skip_space(data, colon + 1, end)
 
 
 @helper
-def _skip_value(data: Bytes, at: int, end: int) -> int:
+def skip_value(data: Bytes, at: int, end: int) -> int:
     """The position after the value at `at`, or what is wrong with it."""
     depth = objects = 0  # One bit for each open bracket: 1 for an object.
     while 0 <= at < end:
@@ -115,23 +115,23 @@ def _skip_value(data: Bytes, at: int, end: int) -> int:
             if depth == MAX_DEPTH:
                 return TOO_DEEP
             depth, objects = depth + 1, objects << 1 | (byte == OPEN_OBJECT)
-            at = _skip_space(data, at + 1, end)
-            if not _next_is(data, at, end, byte + _CLOSE):
-                at = _skip_key(data, at, end)[2] if objects & 1 else at
+            at = skip_space(data, at + 1, end)
+            if not next_is(data, at, end, byte + CLOSE):
+                at = skip_key(data, at, end)[2] if objects & 1 else at
                 continue
         else:
             at = _skip_scalar(data, at, end)
         while depth and at >= 0:
-            at = _skip_space(data, at, end)
-            if not _next_is(data, at, end, (OPEN_OBJECT if objects & 1 else OPEN_ARRAY) + _CLOSE):
+            at = skip_space(data, at, end)
+            if not next_is(data, at, end, (OPEN_OBJECT if objects & 1 else OPEN_ARRAY) + CLOSE):
                 break
             at, depth, objects = at + 1, depth - 1, objects >> 1
         if not depth:
             return at
-        if not _next_is(data, at, end, COMMA):
+        if not next_is(data, at, end, COMMA):
             break
-        at = _skip_space(data, at + 1, end)
-        at = _skip_key(data, at, end)[2] if objects & 1 else at
+        at = skip_space(data, at + 1, end)
+        at = skip_key(data, at, end)[2] if objects & 1 else at
     return MALFORMED
 
 
@@ -147,7 +147,7 @@ def _code_unit(data: Bytes, at: int, end: int) -> int:
 
 
 @helper
-def _unescape(data: Bytes, at: int, end: int, out: OutBytes, to: int) -> int:
+def unescape(data: Bytes, at: int, end: int, out: OutBytes, to: int) -> int:
     """Copy a string's content as UTF-8. Returns the position after the copy, or -1."""
     while at < end:
         byte = byte_at(data, at)
@@ -187,31 +187,31 @@ def pick_members(
     """Check that each span is one object, and find the values of the named members."""
     for row in range(len(starts)):
         end, guess = ends[row], 0
-        at = _skip_space(data, starts[row], end)
-        if not _next_is(data, at, end, OPEN_OBJECT):
+        at = skip_space(data, starts[row], end)
+        if not next_is(data, at, end, OPEN_OBJECT):
             verdicts[row] = NOT_AN_OBJECT
             continue
-        at = _skip_space(data, at + 1, end)
-        more = not _next_is(data, at, end, OPEN_OBJECT + _CLOSE)
+        at = skip_space(data, at + 1, end)
+        more = not next_is(data, at, end, OPEN_OBJECT + CLOSE)
         while more:
             key = at + 1
-            key_end, escaped, value = _skip_key(data, at, end)
-            at = _skip_value(data, value, end)
+            key_end, escaped, value = skip_key(data, at, end)
+            at = skip_value(data, value, end)
             if at < 0:
                 break
             name = -1
             if not escaped:
                 name = find_name(names, name_offsets, table, guess, data, key, key_end - 1)
             elif key_end - key <= len(scratch):
-                size = max(_unescape(data, key, key_end - 1, scratch, 0), 0)
+                size = max(unescape(data, key, key_end - 1, scratch, 0), 0)
                 name = find_name(names, name_offsets, table, guess, scratch, 0, size)
             if name >= 0:
                 value_starts[name, row], value_ends[name, row], guess = value, at, name + 1
-            at = _skip_space(data, at, end)
-            more = _next_is(data, at, end, COMMA)
-            at = _skip_space(data, at + 1, end) if more else at
-        closed = _next_is(data, at, end, OPEN_OBJECT + _CLOSE)
-        whole = closed and _skip_space(data, at + 1, end) == end
+            at = skip_space(data, at, end)
+            more = next_is(data, at, end, COMMA)
+            at = skip_space(data, at + 1, end) if more else at
+        closed = next_is(data, at, end, OPEN_OBJECT + CLOSE)
+        whole = closed and skip_space(data, at + 1, end) == end
         verdicts[row] = VALID if whole else min(at, MALFORMED)
 
 
@@ -219,9 +219,9 @@ def pick_members(
 def trim_values(data: Bytes, starts: OutInts, ends: OutInts, verdicts: OutInts) -> None:
     """Check that each span is one value, and narrow it to that value."""
     for row in range(len(starts)):
-        starts[row] = _skip_space(data, starts[row], ends[row])
-        at = _skip_value(data, starts[row], ends[row])
-        whole = at >= 0 and _skip_space(data, at, ends[row]) == ends[row]
+        starts[row] = skip_space(data, starts[row], ends[row])
+        at = skip_value(data, starts[row], ends[row])
+        whole = at >= 0 and skip_space(data, at, ends[row]) == ends[row]
         verdicts[row], ends[row] = VALID if whole else min(at, MALFORMED), at
 
 
@@ -241,17 +241,17 @@ def list_items(
     for row in range(len(starts)):
         prefetch(data, starts[min(row + 8, len(starts) - 1)])
         at, end = starts[row], ends[row]
-        if _next_is(data, at, end, opening):
-            at = _skip_space(data, at + 1, end)
+        if next_is(data, at, end, opening):
+            at = skip_space(data, at + 1, end)
             while at < end - 1:
                 key, key_end = at, at
                 if opening == OPEN_OBJECT:
-                    key_end, _, at = _skip_key(data, at, end)
-                stop = _skip_value(data, at, end)
+                    key_end, _, at = skip_key(data, at, end)
+                stop = skip_value(data, at, end)
                 item_starts[count], item_ends[count] = (key, key_end) if want_keys else (at, stop)
                 count += 1
-                at = _skip_space(data, _skip_space(data, stop, end) + 1, end)
-        elif at >= 0 and not _next_is(data, at, end, N):
+                at = skip_space(data, skip_space(data, stop, end) + 1, end)
+        elif at >= 0 and not next_is(data, at, end, N):
             item_starts[count], item_ends[count] = at, end
             count += 1
         offsets[row + 1] = count
@@ -277,7 +277,7 @@ def scalar_texts(
                 store_word(out, to, word)
                 step = min(8, end - at)
                 at, to = at + step, to + step
-            to = _unescape(data, at, end, out, to)
+            to = unescape(data, at, end, out, to)
             if to < 0:
                 to, kind = offsets[row], BAD_ESCAPE
         elif kind != NULL:

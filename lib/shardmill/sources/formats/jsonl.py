@@ -1,12 +1,19 @@
 """JSON Lines: one object on each line."""
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import InputError
+from shardmill.kernels.arrays import Spans
+from shardmill.kernels.jit import Ints
 from shardmill.schema.source import Source
 from shardmill.sources import json_scan as scan
 from shardmill.sources.batch import Batch, Request, root_names
 from shardmill.sources.faults import Faults, Report
 from shardmill.sources.formats import LineFormat
+from shardmill.sources.json_layout import Layout, layout_of
 from shardmill.sources.json_values import TOO_DEEP, Json, pick_members
 from shardmill.sources.lines import Lines
 from shardmill.sources.splits import InputFile
@@ -14,8 +21,9 @@ from shardmill.sources.splits import InputFile
 _PROBLEMS = {
     scan.MALFORMED: "the line is not valid JSON; each object must be whole on one line",
     scan.TOO_DEEP: f"the line {TOO_DEEP}",
-    scan.NOT_AN_OBJECT: "the line is not a JSON object; if the file is one array, use jq -c '.[]'",
+    scan.NOT_AN_OBJECT: "the line is not a JSON object",
 }
+_START_BYTES, _START_LINES = 1 << 20, 1 << 14
 
 
 class JsonLines(LineFormat):
@@ -24,19 +32,52 @@ class JsonLines(LineFormat):
     def parse(
         self, lines: Lines, source: Source, requests: list[Request], file: InputFile
     ) -> Batch:
-        return parse_json_lines(lines, requests)
+        batch = parse_json_lines(lines, requests)
+        if 1 in lines.numbers[:1] and 2 * batch.faults.rejected.sum() > len(batch):
+            _check_layout(lines, file)
+        return batch
+
+    def recognise(self, start: bytes) -> dict[str, Any] | None:
+        return {} if layout_of(start) == Layout("jsonl") else None
 
 
 def parse_json_lines(lines: Lines, requests: list[Request]) -> Batch:
     lines = lines.without_blanks()
     report = Report(Faults(len(lines.numbers)))
-    spans = lines.readable(report)
-    columns, verdicts = pick_members(spans, root_names(requests))
-    for verdict, problem in _PROBLEMS.items():
+    readable = lines.readable(report)
+    return object_batch(lines.spans, readable, lines.numbers, requests, report, _PROBLEMS)
+
+
+def object_batch(
+    rows: Spans,
+    readable: Spans,
+    numbers: Ints,
+    requests: list[Request],
+    report: Report,
+    problems: dict[int, str],
+) -> Batch:
+    """`readable` is `rows` with those emptied that are rejected already."""
+    columns, verdicts = pick_members(readable, root_names(requests))
+    for verdict, problem in problems.items():
         report(verdicts == verdict, problem)
 
+    def raw(selection: Ints) -> pa.Array:
+        return rows.take(selection).gather().to_arrow()
+
     def other_names() -> list[str]:
-        objects = spans.take(np.flatnonzero(verdicts == scan.VALID)[:200]).gather().to_arrow()
+        objects = raw(np.flatnonzero(verdicts == scan.VALID)[:200])
         return Json.parse(objects, Report.unheeded(len(objects)), "").member_names()
 
-    return Batch(lines.numbers, dict(columns), lines.raw, report.faults, other_names=other_names)
+    return Batch(numbers, dict(columns), raw, report.faults, other_names=other_names)
+
+
+def _check_layout(lines: Lines, file: InputFile) -> None:
+    """A `.json` name means JSON Lines, but many such files are not."""
+    first = lines.spans.take(slice(_START_LINES))
+    start = b"\n".join(map(first.bytes_at, range(first.size)))[:_START_BYTES]
+    if (layout := layout_of(start)).format == "json":
+        records = f" and `source.records: {layout.records}`" if layout.records else ""
+        raise InputError(
+            f"{file.location} is JSON, but not with one object on each line: "
+            f"set `source.format: json`{records}"
+        )

@@ -1,0 +1,100 @@
+"""How a file's start lays out its JSON: on lines, in documents, or in an envelope."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic_core import from_json, to_json
+
+from shardmill.kernels.arrays import Spans
+from shardmill.sources.faults import BadFile
+from shardmill.sources.json_scan import VALID
+from shardmill.sources.json_stream import RowReader
+from shardmill.sources.json_values import pick_members
+
+_BOM = b"\xef\xbb\xbf"
+_NOT_ONE_LINE = re.compile(rb'\[\s*(\{\s*["}]|\]\s*$)|\{\s*\n\s*"')
+_MOST_ROWS, _MOST_LEVELS, _MANY_EVENTS = 1 << 16, 3, 50
+
+_AWS_NAMES = {"Records", "logEvents"}
+_LIST_NAMES = re.compile(r"data|(event|record|result|row|hit|value|log|message|doc)s?|entries")
+_PAGE_KEYS = re.compile(
+    r"(\w*version|\w*count|total|next|prev|page|per_page|\w*cursor|\w*token|offset|limit|has_?more"
+    r"|status|code$|message$|ok$|success|error|meta|link|kind$|object$|took|timed_out|shards"
+    r"|max_score|odata|schema|generated|exported).*"
+)
+
+
+class Layout(NamedTuple):
+    format: str | None
+    """`jsonl`, `json`, or None for other text."""
+    records: str | None = None
+    """Where the events lie, if each of the format's rows looks like an envelope."""
+
+
+def layout_of(start: bytes) -> Layout:
+    text = start.removeprefix(_BOM).lstrip()
+    lines = [line for line in text.splitlines()[:_MOST_ROWS] if line.strip()]
+    ends = np.cumsum([0, *map(len, lines)])
+    on_lines = _objects(Spans(np.frombuffer(b"".join(lines), np.uint8), ends[:-1], ends[1:]))
+    in_documents, is_whole = on_lines.take(slice(0)), False
+    with suppress(BadFile):  # The start may end anywhere.
+        for rows in RowReader(io.BytesIO(text), None, len(text) + 1, _MOST_ROWS):
+            in_documents = in_documents if in_documents.size else _objects(rows.spans)
+        is_whole = True
+
+    # A few lines with two objects are broken lines.
+    if in_documents.size > 1.1 * on_lines.size or (in_documents.size and lines[0].strip() == b"["):
+        name, objects = "json", in_documents
+    elif on_lines.size and 2 * on_lines.size >= len(lines) - 1:
+        name, objects = "jsonl", on_lines
+    elif not in_documents.size and _NOT_ONE_LINE.match(text):
+        name, objects = "json", in_documents
+    elif len(lines) == 1 and re.match(rb'\{\s*"', text):
+        name, objects = "jsonl", on_lines
+    else:
+        return Layout(None)
+    first = objects.bytes_at(0) if objects.size else text
+    is_alone = objects.size <= is_whole and not text.startswith(b"[")
+    return Layout(name, _records_in(first, is_alone))
+
+
+def _objects(spans: Spans) -> Spans:
+    return spans.take(pick_members(spans, [])[1] == VALID)
+
+
+def _records_in(document: bytes, is_alone: bool) -> str | None:
+    """An event may hold a list of objects too, but then it has fields of its own beside it."""
+    try:
+        parsed = from_json(document.decode(errors="ignore"), allow_partial=True)
+    except ValueError:
+        return None
+    arrays = list(_arrays(parsed, [], []))
+    if not arrays:
+        return None
+    path, beside, events = max(arrays, key=lambda array: len(to_json(array[2])))
+    only_paging = all(_PAGE_KEYS.match(key.lower().lstrip("_@")) for key in beside)
+    is_envelope = (
+        path[-1] in _AWS_NAMES
+        or (only_paging and (is_alone or _LIST_NAMES.fullmatch(path[-1].lower())))
+        or (is_alone and len(events) >= _MANY_EVENTS)
+    )
+    return ".".join(path) if is_envelope else None
+
+
+def _arrays(
+    value: Any, path: list[str], beside: list[str]
+) -> Iterator[tuple[list[str], list[str], list[Any]]]:
+    """The path to each array of objects, the keys that it passes by, and the array."""
+    if isinstance(value, dict) and len(path) < _MOST_LEVELS:
+        for key, member in value.items():
+            if key and isinstance(member, dict | list):
+                others = [other for other in list(value)[:_MANY_EVENTS] if other != key]
+                yield from _arrays(member, [*path, key], beside + others)
+    elif isinstance(value, list) and path:
+        is_known = path[-1] in _AWS_NAMES
+        if (value or is_known) and 2 * sum(isinstance(item, dict) for item in value) >= len(value):
+            yield path, beside, value
