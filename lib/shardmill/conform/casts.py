@@ -19,6 +19,7 @@ from shardmill.kernels.arrays import (
     numbers_of,
 )
 from shardmill.kernels.jit import Flags, Ints
+from shardmill.records.json_rows import are_far_times, json_texts
 from shardmill.schema.feature import Column
 from shardmill.schema.schema import arrow_value_type
 from shardmill.schema.source import Source
@@ -37,6 +38,10 @@ def cast(values: pa.Array, column: Column, source: Source, report: Report) -> pa
     target = arrow_value_type(column)
     if values.null_count == len(values):
         return pa.nulls(len(values), target)
+    if column.is_json and (pa.types.is_nested(values.type) or pa.types.is_interval(values.type)):
+        values = pc.if_else(values.is_valid(), json_texts(values), None)
+    if pa.types.is_duration(values.type):
+        values = values.cast(pa.int64())
     if pa.types.is_nested(values.type):
         reason = "is a list, struct or map, not a single value: check `shape` and `from`"
         report(is_present(values), reason)
@@ -49,9 +54,13 @@ def cast(values: pa.Array, column: Column, source: Source, report: Report) -> pa
         values = _plain_digits(values)
     elif pa.types.is_timestamp(values.type) and values.type.tz:
         values = values.cast(pa.timestamp(values.type.unit, "UTC"))  # Its text shows the zone.
+    elif is_text(values) and source.thousands and column.dtype.kind != "O":
+        values = numbers.ungrouped(without_missing(values, column), source.thousands, point)
     values = without_missing(values, column, point, by_value=is_decimal or column.dtype.kind != "O")
     if column.type == "timestamp":
         return to_epoch_ms(values, column.format, source, report)
+    if column.dtype.kind == "O":
+        report(are_far_times(values), "is a time too far off for text: use `type: timestamp`")
     if column.type == "bytes":
         return _to_bytes(values, column.format, report)
     if column.dtype.kind == "O":
@@ -200,7 +209,7 @@ def _report_words(wrong: Flags, texts: pa.Array, column: Column, report: Report)
     separated[wrong] = as_flags(
         pc.match_substring_regex(texts.filter(wrong), r"^[ +-]*\d[\d.,' ]*$")
     )
-    reason = "has a separator: set `source.decimal` for a decimal comma, and remove any grouping"
+    reason = "has a separator: set `source.decimal` for a decimal comma, or `source.thousands`"
     report(separated, reason, texts)
     report(wrong, "is not a number: list it in `missing`, or use `type: string`", texts)
 

@@ -2,30 +2,39 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.conform.conformer import Conformer
+from shardmill.conform.cursor import plain
 from shardmill.dataset.storage import Location
 from shardmill.errors import InputError
-from shardmill.infer.columns import Guesses, Node, guess_arrow, guess_json
+from shardmill.infer.columns import (
+    Gaps,
+    Guesses,
+    as_json,
+    guess_json,
+    guess_typed,
+    guess_undeclared,
+    members_of,
+)
 from shardmill.infer.examples import add_example_features, add_metadata_features
-from shardmill.infer.proposal import Proposal
+from shardmill.infer.proposal import Guess, Proposal
+from shardmill.infer.sample import Logs, look_into, read_sample
 from shardmill.kernels.arrays import Strings, single_chunk
-from shardmill.schema.feature import Column, batch_rows
+from shardmill.schema.feature import Column
+from shardmill.schema.paths import Node, path_of
+from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Batch, Request, fold
+from shardmill.sources.batch import Batch, Request
 from shardmill.sources.faults import Report
-from shardmill.sources.formats import Columns
-from shardmill.sources.json_values import Json, pick_members
-from shardmill.sources.listing import list_inputs
-from shardmill.sources.reader import can_be_cut, format_of, read_split, readable
-from shardmill.sources.splits import FileSplit, InputFile, plan_tasks
+from shardmill.sources.json_values import Json
+from shardmill.sources.listing import NoInput
 
-_SAMPLED_SPLITS, _SAMPLE_BYTES = 32, 96 << 20
+_MOST_KEYS = 10_000
 
 
 def propose(paths: Sequence[str], **keys: Any) -> Proposal:
@@ -34,98 +43,122 @@ def propose(paths: Sequence[str], **keys: Any) -> Proposal:
     logs = [str(Location.of(path)) for path in paths if not path.endswith(".pbtxt")]
     proposal = Proposal(_name_of((logs or paths)[0]), "a TensorFlow Metadata schema")
     proposal.source = ({"path": logs if len(logs) > 1 else logs[0]} if logs else {}) | keys
+    given = Source(path=[re.sub(r"\{date[^}]*\}", "*", path) for path in logs], **keys)
     if schemas:
         add_metadata_features(proposal, schemas[0].read().decode(errors="replace"), str(schemas[0]))
         proposal.notes += [] if logs else ["Add `source: {path: ...}`, or pass --input."]
+        with suppress(NoInput):  # The schema is enough, before there are any logs.
+            proposal.source |= look_into(given).keys if logs else {}
     else:
-        source = Source(path=[re.sub(r"\{date[^}]*\}", "*", path) for path in logs], **keys)
-        _from_logs(proposal, source, list_inputs(source, None))
+        _from_logs(proposal, look_into(given))
     if not proposal.features:
         raise InputError(f"found no column in {', '.join(paths)}")
     return proposal
 
 
-def _from_logs(proposal: Proposal, source: Source, files: list[InputFile]) -> None:
-    if len(formats := {file.format for file in files}) > 1:
-        raise InputError(f"the logs mix {' and '.join(sorted(formats))}: give one kind of file")
-    if not all(map(source.format_name, source.path)):
-        proposal.source["format"] = files[0].format  # A RequestEncoder may not see the files.
-    splits = [
-        split for task in plan_tasks(files, partial(can_be_cut, source, [])) for split in task
-    ]
-    chosen = np.unique(np.linspace(0, len(splits) - 1, _SAMPLED_SPLITS).astype(int))
-    splits = [splits[index] for index in chosen]
-    headers = [_columns_of(split.file, source) for split in splits]
-    proposal.source |= {key: value for _, keys in headers for key, value in keys.items()}
-    source = source.replace(**proposal.source | {"path": source.path})
-    if source.columns:
+def _from_logs(proposal: Proposal, logs: Logs) -> None:
+    proposal.source |= logs.keys
+    anything = Column(type="string", optional=True)
+    batches = list(read_sample(logs, [Request(path_of([n]), anything, "") for n in logs.columns]))
+    _note_rejects(proposal, logs, iter(batches))
+    if logs.format.raw_rows == "example":
+        add_example_features(proposal, Strings.of(_raw_rows(batches)).spans())
+    _add_columns(proposal, logs, [batch for batch in batches if batch.faults.kept.any()])
+    batches.clear()
+    if logs.source.columns:
         proposal.notes.append("The logs have no header: rename the columns here and below.")
-    spellings = {fold(name): name for names, _ in reversed(headers) for name in names}
-    names = list(dict.fromkeys(spellings[fold(name)] for names, _ in headers for name in names))
-    batches = [batch for split in splits for batch in _sample(split, source, names, len(splits))]
-
-    count = sum(map(len, batches))
-    kept = [np.flatnonzero(batch.faults.kept) for batch in batches]
-    reasons = (reason for batch in batches for reason in batch.faults.table()["reason"])
-    proposal.unreadable_because = str(next(reasons, ""))
-    if 2 * sum(map(len, kept)) <= count:
-        reason = proposal.unreadable_because or "it has none"
-        raise InputError(f"cannot read the rows of {source.describe(None)}: {reason}")
-    proposal.basis, proposal.unreadable = f"{count:,} rows", 1 - sum(map(len, kept)) / count
-    if raw_rows := format_of(files[0]).raw_rows:
-        raw = pa.concat_arrays([batch.raw(rows) for batch, rows in zip(batches, kept, strict=True)])
-        if raw_rows == "example":
-            add_example_features(proposal, Strings.of(raw).spans())
-        else:
-            objects = Json.parse(raw, Report.unheeded(len(raw)), "")
-            members = pick_members(objects, [n for n in objects.member_names(most=None) if n])[0]
-            for name, values in members.items():
-                _add(proposal, guess_json(values, Node(name), source), {})
-    for name in (name for name in names if name not in proposal.features):
-        parts = [
-            pa.table(
-                {name: batch.columns[name].take(rows) if batch.has(name) else pa.nulls(len(rows))}
-            )
-            for batch, rows in zip(batches, kept, strict=True)
-        ]
-        is_in_all = all(batch.has(name) for batch in batches if len(batch))
-        optional = {} if is_in_all else {"optional": True}
-        typed = any(name in batch.typed for batch in batches)
-        _add(proposal, guess_arrow(_joined(parts, name), Node(name), source, typed), optional)
+    elif logs.has_header and all(g.keys["type"] == "string" for g in proposal.features.values()):
+        proposal.notes.append("The first line was taken for the header. If it is data, list the")
+        proposal.notes.append("columns' names as `source.columns`.")
+    if proposal.features:
+        _note_rejects(proposal, logs, _conformed(proposal, logs))
 
 
-def _columns_of(file: InputFile, source: Source) -> Columns:
-    with readable(file, source):
-        names, keys = format_of(file).columns(file, source)
-    return [*names, *(name for name in file.partitions if name not in names)], keys
+def _note_rejects(proposal: Proposal, logs: Logs, batches: Iterator[Batch]) -> None:
+    count, kept, reason = 0, 0, ""
+    for batch in batches:
+        count, kept = count + len(batch), kept + int(batch.faults.kept.sum())
+        for fault in batch.faults.table()[: int(not reason)].to_pylist():
+            reason = f"'{fault['feature']}' " * bool(fault["feature"]) + fault["reason"]
+    if 2 * kept <= count:
+        where = logs.source.describe(None)
+        raise InputError(f"cannot read the rows of {where}: {reason or 'it has none'}")
+    proposal.basis = f"{count:,} rows"
+    proposal.unreadable, proposal.unreadable_because = 1 - kept / count, reason
 
 
-def _sample(split: FileSplit, source: Source, names: list[str], splits: int) -> Iterator[Batch]:
-    requests = [Request(name, Column(type="string", optional=True), "") for name in names]
-    budget = _SAMPLE_BYTES // splits
-    most_rows = batch_rows(request.column for request in requests)
-    with closing(read_split(split, source, requests, most_rows, budget // 4)) as batches:
-        for batch in batches:
+def _conformed(proposal: Proposal, logs: Logs) -> Iterator[Batch]:
+    """The sample again, with the verdicts that `ingest` will give under the proposal."""
+    features = {name: guess.keys for name, guess in proposal.features.items()}
+    pipeline = Pipeline(source=logs.source, features=features, output={"record": proposal.record})
+    conformer = Conformer(pipeline, pipeline.features)
+    for batch in read_sample(logs, conformer.requests):
+        if len(batch):
+            conformer(batch)
             yield batch
-            budget -= sum(getattr(values, "nbytes", 0) for values in batch.columns.values())
-            if min(budget, _SAMPLE_BYTES // splits - batch.consumed) <= 0:
-                return
 
 
-def _joined(parts: list[pa.Table], name: str) -> pa.Array:
+def _raw_rows(batches: list[Batch]) -> pa.Array:
+    return pa.concat_arrays([batch.raw(np.flatnonzero(batch.faults.kept)) for batch in batches])
+
+
+def _add_columns(proposal: Proposal, logs: Logs, batches: list[Batch]) -> None:
+    guessed: dict[str, list[tuple[Node, Guess]]] = {}
+    if logs.format.raw_rows == "json":
+        raw = _raw_rows(batches)
+        objects = Json.parse(raw, Report.unheeded(len(raw)), "")
+        if len(names := objects.member_names(most=None)) > _MOST_KEYS:
+            raise InputError(
+                f"the objects in {logs.source.describe(None)} have more than {_MOST_KEYS:,} "
+                "different keys, so those are data: put them under one key, as a map"
+            )
+        for name, values in members_of(objects, names):
+            guessed[name] = list(guess_json(values, Node.of(name), logs.source, Gaps()))
+    for name in logs.columns:
+        if name in logs.known:
+            guessed[name] = [(Node.of(name), Guess(dict(logs.known[name])))]
+        elif name not in proposal.features and _is_scalar(guessed.get(name, [])):
+            # Where rows name their own columns, a folder's value fills in for those that lack it.
+            guessed[name] = list(_guess_column(name, logs, batches))
+    for name, guesses in guessed.items():
+        for node, guess in guesses:
+            feature = node.free_name(guessed, proposal.features)
+            guess.keys |= {} if feature == node.path else {"from": node.path}
+            guess.keys |= {"optional": True} if name in logs.optional else {}
+            proposal.features[feature] = guess
+
+
+def _is_scalar(guesses: list[tuple[Node, Guess]]) -> bool:
+    return not any(node.words[1:] or node.rank or "format" in g.keys for node, g in guesses)
+
+
+def _guess_column(name: str, logs: Logs, batches: list[Batch]) -> Guesses:
+    parts = [_kept_values(batch, name) for batch in batches]
+    node, gaps = Node.of(name), Gaps(name in logs.nullable or name in logs.optional)
     try:
-        return single_chunk(pa.concat_tables(parts, promote_options="permissive")[name])
-    except pa.ArrowException as error:
-        raise InputError(f"the files disagree about '{name}': {error}") from None
+        values = _joined(parts)
+    except pa.ArrowException:
+        mixed = pa.nulls(int(any(part.null_count for part in parts)))
+        return iter([(node, as_json(mixed, node, gaps, "the files disagree about its type"))])
+    is_typed = any(name in batch.typed for batch in batches)
+    return (guess_typed if is_typed else guess_undeclared)(values, node, logs.source, gaps)
 
 
-def _add(proposal: Proposal, guesses: Guesses, more_keys: dict[str, Any]) -> None:
-    for node, guess in guesses:
-        name = node.path.replace(".", "_") + (f"_{node.entries}" if node.entries else "")
-        while name in proposal.features:
-            name += "_"
-        guess.keys |= ({} if name == node.path else {"from": node.path}) | more_keys
-        proposal.features[name] = guess
+def _kept_values(batch: Batch, name: str) -> pa.Array:
+    values = batch.columns[name] if batch.has(name) else pa.nulls(len(batch))
+    if isinstance(values, Json):
+        values = values.texts(Report.unheeded(len(batch)))
+    return plain(values if batch.faults.kept.all() else values.filter(batch.faults.kept))
+
+
+def _joined(parts: list[pa.Array]) -> pa.Array:
+    kinds = {part.type for part in parts} - {pa.null()}
+    if len(kinds) > 1 and all(pa.types.is_timestamp(k) or pa.types.is_date(k) for k in kinds):
+        parts = [part.cast(pa.timestamp("ms"), safe=False) for part in parts]
+    if len({part.type for part in parts}) == 1:
+        return pa.concat_arrays(parts)
+    tables = [pa.table({"v": part}) for part in parts]
+    return single_chunk(pa.concat_tables(tables, promote_options="permissive")["v"])
 
 
 def _name_of(path: str) -> str:

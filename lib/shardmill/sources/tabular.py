@@ -12,7 +12,7 @@ from shardmill.kernels.arrays import is_list, with_children
 from shardmill.kernels.jit import Ints
 from shardmill.records.json_rows import json_rows
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Batch, Request, numbered
+from shardmill.sources.batch import Batch, Request, numbered, unique_names
 from shardmill.sources.database import literal, select
 from shardmill.sources.faults import Faults
 from shardmill.sources.formats import Columns, Format
@@ -28,7 +28,7 @@ class TypedFormat(Format):
         """A field is nullable unless the file says that it is not."""
 
     def columns(self, file: InputFile, source: Source) -> Columns:
-        return self.schema(file, source).names, {}
+        return unique_names(self.schema(file, source).names), {}
 
 
 def typed_batches(
