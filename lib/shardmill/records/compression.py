@@ -1,5 +1,6 @@
 """Compressed streams: ISA-L where it applies, because it is several times faster than zlib."""
 
+import bz2
 import codecs
 import io
 import lzma
@@ -7,6 +8,7 @@ import re
 import zlib
 from collections.abc import Buffer, Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO, cast
 
 import cramjam
@@ -46,7 +48,10 @@ _SIGNATURES = {
 }
 _READ_BYTES = 1 << 18
 _MOST_BLOCK_BYTES = 64 << 20
-_MOST_XZ_MEMORY = 256 << 20  # `xz -9` needs 65 MiB.
+_DECODERS: dict[str, Callable[[], bz2.BZ2Decompressor | lzma.LZMADecompressor]] = {
+    "bz2": bz2.BZ2Decompressor,
+    "xz": partial(lzma.LZMADecompressor, lzma.FORMAT_XZ, memlimit=256 << 20),  # -9 needs 65 MiB.
+}
 
 
 def compressed(chunks: Iterable[Bytes], compression: str) -> Iterator[bytes | memoryview]:
@@ -63,8 +68,8 @@ def decompressed(stream: BinaryIO, compression: str) -> BinaryIO:
         return stream
     if compression == "gzip":
         return cast(BinaryIO, igzip.IGzipFile(fileobj=stream, mode="rb"))
-    if compression == "xz":
-        return io.BufferedReader(_Chunks(_xz(stream)))
+    if compression in _DECODERS:
+        return io.BufferedReader(_Chunks(_joined_streams(stream, compression)))
     if compression in ("lz4", "snappy"):  # Each name stands for several formats.
         at, start = stream.tell(), stream.read(len(_SNAPPY_FRAMES))
         stream.seek(at)
@@ -116,12 +121,12 @@ def _is_zlib(start: bytes) -> bool:
     return inflater.eof
 
 
-def _xz(stream: BinaryIO) -> Iterator[bytes]:
-    """`lzma.open` would end in silence at padding, or at a later stream whose start is damaged."""
+def _joined_streams(stream: BinaryIO, compression: str) -> Iterator[bytes]:
+    """`lzma.open` and `bz2.open` end in silence at padding, or at a stream that starts damaged."""
     rest = b""
     while rest := rest or stream.read(_READ_BYTES):
         if rest := rest.lstrip(b"\0"):
-            decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ, _MOST_XZ_MEMORY)
+            decoder = _DECODERS[compression]()
             while not decoder.eof:
                 if decoder.needs_input and not (rest := rest or stream.read(_READ_BYTES)):
                     raise EOFError("it ends inside a compressed block")

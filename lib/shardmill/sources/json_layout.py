@@ -46,8 +46,8 @@ def layout_of(start: bytes) -> Layout:
             in_documents = in_documents if in_documents.size else _objects(rows.spans)
         is_whole = True
 
-    # A few lines with two objects are broken lines.
-    if in_documents.size > 1.1 * on_lines.size or (in_documents.size and lines[0].strip() == b"["):
+    # Among many good lines, one with two objects is just a broken line.
+    if in_documents.size > 1.1 * on_lines.size or _opens_on_several_lines(text, in_documents):
         name, objects = "json", in_documents
     elif on_lines.size and 2 * on_lines.size >= len(lines) - 1:
         name, objects = "jsonl", on_lines
@@ -64,6 +64,12 @@ def layout_of(start: bytes) -> Layout:
 
 def _objects(spans: Spans) -> Spans:
     return spans.take(pick_members(spans, [])[1] == VALID)
+
+
+def _opens_on_several_lines(text: bytes, objects: Spans) -> bool:
+    if not objects.size or text[: objects.starts[0]].strip() not in (b"", b"["):
+        return False
+    return b"\n" in text[: objects.ends[0]]
 
 
 def _records_in(document: bytes, is_alone: bool) -> str | None:

@@ -39,6 +39,7 @@ MAX_ROW_BYTES = MAX_LINE_BYTES
 _KEPT_OF_LONG_ROW, _SHOWN_BYTES = 4096, 60
 _DOT = ord(".")
 _ENDS_SCALAR = np.isin(np.arange(256), [*range(33), *b'",:[]{}'])
+_FOLLOWS_VALUE = np.isin(np.arange(256), list(b",]}"))
 
 # What `_close` knows of a value that it has not seen the end of.
 _DEPTH, _OBJECTS, _IN_STRING, _IS_ESCAPED, _IS_SUSPECT = range(5)
@@ -82,7 +83,7 @@ class RowReader:
 
     def __iter__(self) -> Iterator[Rows]:
         self._fill(0)
-        check_is_text(self._data[:4096].tobytes())
+        check_is_text(self._data[: 1 << 20].tobytes())
         key, value = np.empty(6 * len(self._path) + 8, np.uint8), np.zeros(5, np.int64)
         while True:
             data = self._data
@@ -232,6 +233,8 @@ def _close(data: Bytes, at: int, value: OutInts) -> int:
                     objects = shift_right(objects, 1)
                 if not depth:
                     return here + 1
+                after = skip_space(data, here + 1, len(data))
+                value[_IS_SUSPECT] |= after < len(data) and not _FOLLOWS_VALUE[byte_at(data, after)]
         at += WINDOW
     value[_DEPTH], value[_OBJECTS] = depth, objects
     value[_IN_STRING], value[_IS_ESCAPED] = in_string, is_escaped
