@@ -39,7 +39,8 @@ class Dataset(Selection):
         """Batches as NumPy arrays, which need no TensorFlow; or `.to_arrow()`, `.to_torch()`.
 
         What to read: `mode` (train, eval, predict), `features`, `lists` (ragged, sparse, padded),
-        `class_weights`. In what order: `shuffle`, `mix_days`, `seed`, `epochs`, `resume`.
+        `presence` (adds a boolean NAME_present for each nullable feature), `class_weights`.
+        In what order: `shuffle`, `mix_days`, `seed`, `epochs`, `resume`.
         Which part: `worker` (index, count), `equal_steps`, `drop_remainder`.
         How: `cache`, `buffer_size`, `num_parallel_reads`, `name`.
         """
@@ -71,13 +72,17 @@ class Dataset(Selection):
         return load_vocabularies(self.store, version)
 
     def keras_inputs(
-        self, features: Sequence[str] | None = None, *, lists: "Lists" = "ragged"
+        self,
+        features: Sequence[str] | None = None,
+        *,
+        lists: "Lists" = "ragged",
+        presence: bool = False,
     ) -> dict[str, Any]:
         """A keras.Input for each input feature, to fit `to_tf` with the same arguments."""
         require("tensorflow", "tensorflow")
-        from shardmill.training.keras_inputs import inputs_of, keras_inputs
+        from shardmill.training.keras_inputs import keras_inputs
 
-        return keras_inputs(inputs_of(self.schema, features), lists)
+        return keras_inputs(self.schema, features, lists, presence)
 
     def keras_preprocessing(
         self,
@@ -85,16 +90,18 @@ class Dataset(Selection):
         *,
         hashed: Mapping[str, int] = {},
         version: int | None = None,
+        presence: bool = False,
     ) -> Any:
         """A Keras layer from a dict of inputs to ids and numbers, which is saved with its model.
 
         A feature in `hashed` is hashed into that many bins; one with a vocabulary (of `version`)
         is looked up; other numbers are normalised by the statistics of the train split.
+        A missing value becomes 0. Where its `fill` may be a real value, that takes `presence`.
         """
         require("tensorflow", "tensorflow")
         from shardmill.training.preprocessing import build_preprocessing
 
-        return build_preprocessing(self, features, hashed, version)
+        return build_preprocessing(self, features, hashed, version, presence)
 
     def export(
         self,
@@ -103,15 +110,16 @@ class Dataset(Selection):
         *,
         features: Sequence[str] | None = None,
         lists: "Lists | None" = None,
+        presence: bool = False,
     ) -> None:
         """Write a Keras model as a SavedModel that takes serialized records or plain tensors.
 
-        `features` and `lists` are those of `to_tf`. A model built on `keras_inputs` needs neither.
+        The keywords are those of `to_tf`. A model built on `keras_inputs` needs none of them.
         """
         require("tensorflow", "tensorflow")
         from shardmill.serving.export import export
 
-        export(model, self.schema, os.fspath(path), features, lists)
+        export(model, self.schema, os.fspath(path), features, lists, presence)
 
     def __getitem__(self, index: SupportsIndex | slice | Iterable[SupportsIndex]) -> Any:
         """A row of uncompressed shards as a dict, by its number in stored order; or several."""

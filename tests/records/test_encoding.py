@@ -8,6 +8,7 @@ from shardmill.records.assemble import encode
 from shardmill.records.decode import Decoder
 from shardmill.schema.tf_parser import build_parser, python_source
 from support.strategies import (
+    as_in_tensors,
     comparable,
     rows_of_tensors,
     schemas_with_rows,
@@ -21,8 +22,8 @@ from support.strategies import (
 def test_tensorflow_parses_our_records_to_the_values_that_went_in(case):
     schema, rows = case
     records = encode(schema, to_columns(schema, rows)).to_pylist()
-    parsed = rows_of_tensors(build_parser(schema)(tf.constant(records)))
-    assert comparable(parsed) == comparable(with_defaults(schema, rows))
+    parsed = build_parser(schema, schema.presence_keys(schema.features))(tf.constant(records))
+    assert comparable(rows_of_tensors(parsed)) == comparable(as_in_tensors(schema, rows, True))
 
 
 @given(schemas_with_rows())
@@ -31,8 +32,10 @@ def test_the_printed_spec_parses_as_the_live_one_does(case):
     schema, rows = case
     module = {}
     exec(python_source(schema), module)
-    parsed = module["parse"](tf.constant(encode(schema, to_columns(schema, rows)).to_pylist()))
-    assert comparable(rows_of_tensors(parsed)) == comparable(with_defaults(schema, rows))
+    records = tf.constant(encode(schema, to_columns(schema, rows)).to_pylist())
+    for keys in [{}, {"presence": True}] if schema.nullable else [{}]:
+        parsed = rows_of_tensors(module["parse"](records, **keys))
+        assert comparable(parsed) == comparable(as_in_tensors(schema, rows, **keys))
 
 
 @given(schemas_with_rows())

@@ -1,14 +1,19 @@
 import pyarrow as pa
+import pytest
 import tensorflow as tf
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from shardmill import Schema
 from shardmill.kernels.arrays import Strings
+from shardmill.records.assemble import encode
 from shardmill.records.cells import encode_cells
 from shardmill.records.decode import Decoder
+from shardmill.records.examples import DecodeError
 from shardmill.records.packing import records_of
 from shardmill.schema.tf_parser import build_parser, python_source
 from support.strategies import (
+    as_in_tensors,
     comparable,
     rows_of_tensors,
     schemas_with_rows,
@@ -41,6 +46,37 @@ def test_every_reader_gives_packed_rows_back_with_defaults_for_features_added_la
     assert comparable(decoded.to_pylist()) == expected
     module = {}
     exec(python_source(schema), module)
-    assert comparable(rows_of_tensors(module["parse"](tf.constant(records)))) == expected
-    [batch] = tf.data.Dataset.from_tensors(records).map(build_parser(schema))
+    for keys in [{}, {"presence": True}] if schema.nullable else [{}]:
+        expected = comparable(as_in_tensors(schema, old_rows + rows, **keys))
+        assert (
+            comparable(rows_of_tensors(module["parse"](tf.constant(records), **keys))) == expected
+        )
+    parse = build_parser(schema, schema.presence_keys(schema.features))
+    [batch] = tf.data.Dataset.from_tensors(records).map(parse)
     assert comparable(rows_of_tensors(batch)) == expected
+
+
+NULLABLE = Schema(features={"x": {"type": "int64", "nullable": True}}, rows_per_record=3)
+
+
+def test_a_packed_record_holds_no_stand_in_for_a_null():
+    records = pack(NULLABLE, [{"x": x} for x in (0, None, 5, 1, 2, 3, None, None)])
+    stored = [
+        {key: list(feature.int64_list.value) for key, feature in example.features.feature.items()}
+        for example in map(tf.train.Example.FromString, records)
+    ]
+    assert stored == [
+        {"x": [0, 5], "x.missing_rows": [1], "_rows": [3]},
+        {"x": [1, 2, 3], "_rows": [3]},
+        {"_rows": [2]},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "missing"),
+    [([1, 2], []), ([1, 2], [3]), ([1, 2], [-1]), ([1], [0, 0]), ([1, 2], [0, 1]), ([1] * 4, [])],
+)
+def test_a_packed_record_whose_nulls_do_not_add_up_is_refused(values, missing):
+    stored, row = NULLABLE.as_stored, {"x": values, "x.missing_rows": missing, "_rows": 3}
+    with pytest.raises(DecodeError, match="'x' is not what the schema says"):
+        Decoder(NULLABLE)(Strings.of(encode(stored, to_columns(stored, [row]))).spans())

@@ -62,6 +62,24 @@ def test_an_empty_field_of_a_csv_source_is_missing_in_a_request_too(mill):
     assert encoder.encode([{"id": "1", "brand": ""}]) == stored_records(mill.load())
 
 
+def test_of_two_columns_that_differ_in_case_neither_stands_in_for_the_other(mill):
+    features = {name: {"type": "string", "nullable": True} for name in ("type", "Type")}
+    encoder = shardmill.RequestEncoder(mill.pipeline(features, source={"format": "csv"}))
+    [record] = encoder.encode([{"Type": "x"}])
+    assert (b"Type" in record, b"type" in record) == (True, False)
+
+
+@pytest.mark.parametrize("source", [{}, {"format": "jsonl"}])
+def test_a_null_in_a_request_is_left_out_as_in_storage(mill, source):
+    features = {"n": {"type": "int64", "nullable": True}, "s": {"type": "string", "nullable": True}}
+    events = [{"n": 0, "s": ""}, {"n": None, "s": "-"}, {}]
+    mill.log("a.jsonl", events)
+    mill.build(features, source=source)
+    records = shardmill.RequestEncoder(mill.pipeline(features, source=source)).encode(events)
+    assert sorted(records) == stored_records(mill.load())
+    assert [(b"n" in record, b"s" in record) for record in records] == [(1, 1), (0, 1), (0, 0)]
+
+
 @pytest.mark.parametrize(
     ("event", "message"),
     [

@@ -43,10 +43,11 @@ def features(draw, shapes=SHAPES, raw=True):
         type_ = draw(st.sampled_from(["int64", "float32", "string", "bytes", "bool", "timestamp"]))
         keys = {"type": type_, "shape": draw(st.sampled_from(shapes))}
         keys["context"] = draw(st.integers(0, 4)) == 0
-    if None not in keys["shape"] and draw(st.booleans()):
-        keys["default"] = draw(
-            st.text("abé", max_size=2) if type_ in ("string", "bytes") else values_of(type_)
-        )
+    stand_ins = st.text("abé", max_size=2) if type_ in ("string", "bytes") else values_of(type_)
+    if not keys["shape"] and draw(st.booleans()):
+        keys |= {"nullable": True, "fill": draw(st.none() | stand_ins)}
+    elif None not in keys["shape"] and draw(st.booleans()):
+        keys["default"] = draw(stand_ins)
     return Feature(**keys)
 
 
@@ -75,11 +76,24 @@ def to_columns(schema, rows):
 
 def with_defaults(schema, rows):
     def filled(feature, value):
-        if value is not None:
+        if value is not None or feature.nullable:
             return value
         return [] if feature.is_ragged else feature.default_array.tolist()
 
     return [{name: filled(f, row[name]) for name, f in schema.features.items()} for row in rows]
+
+
+def as_in_tensors(schema, rows, presence=False):
+    def fill(feature):
+        usual = {"O": "", "f": math.nan}.get(feature.dtype.kind, 0)
+        return np.array(usual if feature.fill is None else feature.fill, feature.dtype).item()
+
+    return [
+        row
+        | {name: fill(schema.features[name]) for name in schema.nullable if row[name] is None}
+        | {f"{name}_present": row[name] is not None for name in schema.nullable if presence}
+        for row in with_defaults(schema, rows)
+    ]
 
 
 def comparable(value):

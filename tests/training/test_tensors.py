@@ -18,7 +18,8 @@ from support.strategies import (
 @settings(max_examples=60)
 def test_decoded_rows_become_the_tensors_that_tensorflows_parser_gives(case):
     schema, rows = case
-    records, packer = encode(schema, to_columns(schema, rows)), TensorPacker(schema)
+    presence = schema.presence_keys(schema.features)
+    records, packer = encode(schema, to_columns(schema, rows)), TensorPacker(schema, presence)
     packed = packer.pack(Decoder(schema)(Strings.of(records).spans()))
     ours = packer.unpack(
         next(
@@ -27,7 +28,7 @@ def test_decoded_rows_become_the_tensors_that_tensorflows_parser_gives(case):
             )
         )
     )
-    theirs = build_parser(schema)(tf.constant(records.to_pylist()))
+    theirs = build_parser(schema, presence)(tf.constant(records.to_pylist()))
     assert comparable(rows_of_tensors(ours)) == comparable(rows_of_tensors(theirs))
-    for name in schema.features:
+    for name in theirs:
         assert tf.type_spec_from_value(theirs[name]).is_compatible_with(ours[name])

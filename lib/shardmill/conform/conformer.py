@@ -14,11 +14,11 @@ from shardmill.errors import PipelineError
 from shardmill.kernels.arrays import is_present
 from shardmill.kernels.jit import Flags
 from shardmill.schema.feature import Column, Feature
+from shardmill.schema.paths import steps_of
 from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.batch import Batch, Request
 from shardmill.sources.faults import Report
 from shardmill.sources.json_values import ABSENT, Json
-from shardmill.sources.paths import steps_of
 
 _MOST_NEARBY_NAMES = 2000
 _ANY = Column(type="json", optional=True)
@@ -51,13 +51,13 @@ class Conformer:
             for name, column in self._columns.items()
             if name not in self._expressions
         }
-        self._spellings: dict[str, str] = {}
+        self.spellings: dict[str, str] = {}
         """The names in SQL that were taken for a declared column in another case."""
         self._for_where = self._sql_requests(self._where)
         self._for_expressions = self._sql_requests(_by_key(self._expressions))
         used = (self._direct, self._for_where, self._for_expressions)
         self.requests = [request for requests in used for request in requests.values()]
-        self.requests += [Request(name, _ANY, "SQL") for name in self._spellings]
+        self.requests += [Request(name, _ANY, "SQL") for name in self.spellings]
         self.found: set[str] = set()
         self.nearby: set[str] = set()
 
@@ -88,7 +88,10 @@ class Conformer:
         for name, values in columns.items():
             column = self._columns[name]
             if values.null_count and isinstance(column, Feature) and column.is_required:
-                reason = "has no value: give it a `default`, or leave such rows out with `where`"
+                way = "make it `nullable`, " * (column.role == "input" and not column.shape)
+                reason = (
+                    f"has no value: give it a `default`, {way}or leave such rows out with `where`"
+                )
                 Report(batch.faults, name)(~is_present(values), reason)
         return columns
 
@@ -123,7 +126,7 @@ class Conformer:
                 )
                 name, column = next(known, (used, None))
                 if not used.startswith(name) and "." not in name and not (column and column.from_):
-                    self._spellings[used[: len(name)]] = name
+                    self.spellings[used[: len(name)]] = name
                 requests[name] = Request((column and column.from_) or name, column, unknown.user)
         return requests
 
@@ -155,7 +158,7 @@ class Conformer:
             first = firsts.setdefault(name.lower(), name)
             if first != name and not _are_same(inputs[first], inputs.pop(name)):
                 raise _differ_in_case(name, first)
-        for used, name in self._spellings.items():
+        for used, name in self.spellings.items():
             if batch.has(used) and not _are_same(batch.columns[used], batch.columns.get(name)):
                 raise _differ_in_case(used, name)
 

@@ -11,7 +11,8 @@ from shardmill.errors import DatasetError
 from shardmill.schema.evolution import Definition
 from shardmill.schema.pipeline import Compression, SplitName
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The highest that can be read. A file has the lowest that describes it, for older readers."""
 type FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
 
 
@@ -20,7 +21,7 @@ class _Frozen(BaseModel):
 
 
 class Document(_Frozen):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
     @classmethod
     def parse(cls, content: bytes, location: Location) -> Self:
@@ -58,6 +59,7 @@ class StoredDefinition(Document):
 
     def to_json(self) -> bytes:
         keys = self.model_dump(exclude={"definition"}) | {"definition": self.definition.to_dict()}
+        keys["format_version"] = 2 if self.definition.stored.nullable else 1
         return json.dumps(keys, indent=1, default=str).encode()
 
 

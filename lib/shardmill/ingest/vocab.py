@@ -79,7 +79,7 @@ def _count(schema: Schema, partitions: int, shards: Sequence[Shard]) -> Blocks:
         for feature, column in enumerate(pa.Table.from_batches(some).columns):
             while is_list(column.type):
                 column = pc.list_flatten(column)
-            values, counts = pc.value_counts(column).flatten()
+            values, counts = pc.value_counts(column.drop_null()).flatten()
             table = pa.table({"value": values, "count": counts})
             yield from _blocks(feature, table, hash_rows([values], len(values)) % partitions)
 

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from shardmill.kernels.arrays import (
@@ -156,11 +158,21 @@ def with_defaults(values: pa.Array, feature: Feature) -> pa.Array:
         return values
     if (default := feature.default_array) is None:
         return list_array(*list_parts(values))
-    flat = default.ravel()
-    filler = pa.array(flat, pa.large_string()) if flat.dtype.kind == "O" else number_array(flat)
-    filler = nested(filler, default.shape).cast(values.type)
     choices = np.where(is_present(values), np.arange(len(values)), len(values))
-    return pa.concat_arrays([values, filler]).take(number_array(choices))
+    return pa.concat_arrays([values, _as_row(default, values.type)]).take(number_array(choices))
+
+
+def with_fill(values: pa.Array, feature: Feature) -> pa.Array:
+    """Decoded values for a tensor or a list, which hold no nulls: each becomes the `fill`."""
+    if not values.null_count or (fill := feature.tensor_default) is None:
+        return values
+    return values.fill_null(_as_row(fill, values.type)[0])
+
+
+def _as_row(value: npt.NDArray[Any], kind: pa.DataType) -> pa.Array:
+    flat = value.ravel()
+    items = pa.array(flat, pa.large_string()) if flat.dtype.kind == "O" else number_array(flat)
+    return nested(items, value.shape).cast(kind)
 
 
 def _is_flat(schema: Schema, name: str) -> bool:

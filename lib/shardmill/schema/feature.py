@@ -167,6 +167,11 @@ class Feature(Column):
         return np.broadcast_to(np.array(self.default, self.dtype), sizes)
 
     @property
+    def can_be_listed(self) -> bool:
+        """Whether a list may hold a missing value's stand-in. An unasked 0 would pass for real."""
+        return not self.nullable or self.fill is not None or self.dtype.kind == "f"
+
+    @property
     def tensor_default(self) -> npt.NDArray[Any] | None:
         """What a tensor, which has no nulls, holds for a missing value."""
         return np.array(self.filler, self.dtype) if self.nullable else self.default_array
@@ -273,6 +278,11 @@ def lengths_key(name: str, dimension: int) -> str:
 def missing_rows_key(name: str) -> str:
     """Under which a packed record lists its rows that lack a nullable feature."""
     return f"{name}.missing_rows"
+
+
+def presence_key(name: str) -> str:
+    """Under which a reader says which rows have a nullable feature. It is not stored."""
+    return f"{name}_present"
 
 
 def inner_dimensions(feature: Feature, stepped: bool) -> range:

@@ -1,12 +1,13 @@
 """The one schema behind Spark, Arrow and TensorFlow."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
 from shardmill.errors import PipelineError, suggest
-from shardmill.schema.feature import Column, Feature, Slot, missing_rows_key, slots_of
+from shardmill.schema.feature import Column, Feature, Slot, missing_rows_key, presence_key, slots_of
 from shardmill.schema.model import Model
 
 if TYPE_CHECKING:
@@ -92,6 +93,17 @@ class Schema(Model):
                 raise PipelineError(f"there is no feature '{name}'.{suggest(name, self.features)}")
         return self.model_copy(update={"features": {name: self.features[name] for name in names}})
 
+    def presence_keys(self, names: Iterable[str]) -> dict[str, str]:
+        """What `presence=True` adds, for each of these features that is nullable."""
+        keys = {name: presence_key(name) for name in names if self.features[name].nullable}
+        for name, key in keys.items():
+            if key in self.features:
+                raise PipelineError(
+                    f"presence: '{key}' is a feature already, so it cannot say which rows have "
+                    f"'{name}': rename it, or leave '{name}' out of `features`"
+                )
+        return keys
+
     def slots(self, *names: str) -> list[Slot]:
         """The record keys of the named features, or of all."""
         return [
@@ -115,6 +127,7 @@ class Schema(Model):
         """The features argument of `tf.io.parse_example`.
 
         For SequenceExamples, the (context, sequence) pair of `tf.io.parse_sequence_example`.
+        A nullable feature has its `fill` as the default value.
         """
         from shardmill.schema.spec import build_spec, tensorflow
 

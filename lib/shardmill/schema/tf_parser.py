@@ -2,26 +2,31 @@
 
 import inspect
 import math
-from functools import partial
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from shardmill.errors import PipelineError
+from shardmill.schema.feature import missing_rows_key
 from shardmill.schema.schema import ROW_COUNT, Schema
 from shardmill.schema.spec import build_spec, tensorflow
 
 
-def build_parser(schema: Schema) -> Any:
-    """A function from a batch of serialized records to a dict of tensors."""
+def build_parser(schema: Schema, presence: Mapping[str, str] = {}) -> Any:
+    """A function from a batch of serialized records to a dict of tensors.
+
+    `presence` names a further tensor for some nullable features.
+    """
     tf = tensorflow()
     context, sequence, tensors = build_spec(tf, schema.as_stored.features, schema.in_sequence)
-    parse = partial(parse_records, tf, context=context, sequence=sequence, tensors=tensors)
-    if schema.rows_per_record == 1:
-        return parse
 
-    def parse_packed(records: Any) -> Any:
-        parsed = parse(records)
-        return unpack_rows(tf, parsed, parsed[ROW_COUNT], _packed(schema))
+    def parse(records: Any) -> Any:
+        parsed = parse_records(tf, records, context, sequence, tensors)
+        if schema.rows_per_record > 1:
+            return unpack_rows(tf, parsed, parsed[ROW_COUNT], _packed(schema), presence)
+        return parsed | parse_presence(tf, records, context, presence)
 
-    return parse_packed
+    return parse
 
 
 def python_source(schema: Schema) -> str:
@@ -30,12 +35,24 @@ def python_source(schema: Schema) -> str:
     specs = build_spec(_Source("tf"), schema.as_stored.features, schema.in_sequence)
     tables = dict(zip(names, specs, strict=True))
     functions = [inspect.getsource(parse_records)]
-    body = f"return parse_records(tf, records, {', '.join(names)})"
+    arguments, presence = "records", "{}"
+    with suppress(PipelineError):  # Without presence, the parser is still of use.
+        if keys := schema.presence_keys(schema.features):
+            tables["PRESENCE"] = keys
+            arguments, presence = "records, presence=False", "PRESENCE if presence else {}"
+    result = "parsed"
     if schema.rows_per_record > 1:
         tables["PACKED"] = _packed(schema)
         functions.append(inspect.getsource(unpack_rows))
-        body = body.replace("return", "parsed =")
-        body += f"\n    return unpack_rows(tf, parsed, parsed[{ROW_COUNT!r}], PACKED)"
+        result = f"unpack_rows(tf, parsed, parsed[{ROW_COUNT!r}], PACKED, {presence})"
+    elif "PRESENCE" in tables:
+        functions.append(inspect.getsource(parse_presence))
+        result = f"parsed | parse_presence(tf, records, FEATURE_SPEC, {presence})"
+    functions.append(
+        f"def parse({arguments}):\n"
+        f"    parsed = parse_records(tf, records, {', '.join(names)})\n"
+        f"    return {result}"
+    )
     constants = [
         '"""Made by `shardmill spec`. Use: dataset.batch(n).map(parse)."""\n',
         "from typing import Any\n\nimport tensorflow as tf\n",
@@ -43,7 +60,7 @@ def python_source(schema: Schema) -> str:
         f"LABELS = {schema.names('label')!r}",
         f"WEIGHTS = {schema.names('weight')!r}\n",
     ]
-    return "\n\n".join(["\n".join(constants), *functions, f"def parse(records):\n    {body}"])
+    return "\n\n".join(["\n".join(constants), *functions])
 
 
 class _Source:
@@ -77,19 +94,20 @@ def _table_text(table: dict[str, Any]) -> str:
 
 
 def _packed(schema: Schema) -> dict[str, Any]:
-    """Each feature's shape and default, and whether some records may lack it."""
+    """Each feature's shape and default, whether records may lack it, and the key of its nulls."""
     return {
         name: (
             list(feature.shape),
             None if default is None else default.tolist(),
             not feature.is_required,
+            missing_rows_key(name) if feature.nullable else None,
         )
         for name, feature in schema.features.items()
-        for default in [feature.default_array]
+        for default in [feature.tensor_default]
     }
 
 
-# `shardmill spec` prints the next two functions, so they use only their arguments.
+# `shardmill spec` prints the next three functions, so they use only their arguments.
 def parse_records(tf: Any, records: Any, context: Any, sequence: Any, tensors: Any) -> Any:
     """Parse a batch of serialized records into a dict of tensors with the declared shapes."""
     if sequence:
@@ -112,10 +130,29 @@ def parse_records(tf: Any, records: Any, context: Any, sequence: Any, tensors: A
     return parsed
 
 
-def unpack_rows(tf: Any, parsed: Any, counts: Any, features: Any) -> Any:
+def parse_presence(tf: Any, records: Any, context: Any, presence: Any) -> Any:
+    """Which records have each feature that `presence` names, under the key that it gives."""
+    if not presence:
+        return {}
+    spec = {name: tf.io.RaggedFeature(context[name].dtype) for name in presence}
+    lists = tf.io.parse_example(records, spec)
+    return {key: lists[name].row_lengths() > 0 for name, key in presence.items()}
+
+
+def unpack_rows(tf: Any, parsed: Any, counts: Any, features: Any, presence: Any) -> Any:
     """Turn a batch of packed records, which hold `counts` rows, into one batch of those rows."""
 
-    def unpack(lists: Any, shape: Any, default: Any, may_be_absent: bool) -> Any:
+    def given_rows(name: str) -> Any:
+        """1 for each row with a value. Records from before the feature was added have none."""
+        given = tf.repeat(tf.cast(parsed[name].row_lengths() > 0, tf.int64), counts)
+        if (nulls := features[name][-1]) is None:
+            return given
+        firsts = tf.repeat(tf.cumsum(counts, exclusive=True), parsed[nulls].row_lengths())
+        rows = firsts + parsed[nulls].values
+        return tf.tensor_scatter_nd_update(given, rows[:, None], tf.zeros_like(rows))
+
+    def unpack(name: str) -> Any:
+        lists, (shape, default, may_be_absent, _) = parsed[name], features[name]
         rows = lists.values if None in shape else tf.reshape(lists.flat_values, [-1, *shape])
         if not may_be_absent:
             return rows
@@ -124,10 +161,11 @@ def unpack_rows(tf: Any, parsed: Any, counts: Any, features: Any) -> Any:
         else:
             filler = tf.constant([default], rows.dtype)
 
-        def filled() -> Any:  # Records from before the feature was added lack it.
-            given = tf.repeat(tf.cast(lists.row_lengths() > 0, tf.int64), counts)
+        def filled() -> Any:
+            given = given_rows(name)
             return tf.gather(tf.concat([filler, rows], 0), tf.cumsum(given) * given)
 
         return tf.cond(lists.row_splits[-1] < tf.reduce_sum(counts), filled, lambda: rows)
 
-    return {name: unpack(parsed[name], *facts) for name, facts in features.items()}
+    present = {key: given_rows(name) > 0 for name, key in presence.items()}
+    return {name: unpack(name) for name in features} | present

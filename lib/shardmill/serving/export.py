@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from shardmill.errors import PipelineError
-from shardmill.schema.feature import Feature
+from shardmill.schema.feature import Feature, presence_key
 from shardmill.schema.schema import Schema
 from shardmill.schema.tf_parser import build_parser
 from shardmill.training.keras_inputs import check_lists, dtype_of, inputs_of
@@ -16,26 +16,37 @@ from shardmill.training.tensors import laid_out, nested_tensor
 
 
 def export(
-    model: Any, schema: Schema, path: str, features: Sequence[str] | None, lists: Lists | None
+    model: Any,
+    schema: Schema,
+    path: str,
+    features: Sequence[str] | None,
+    lists: Lists | None,
+    presence: bool,
 ) -> None:
     declared = getattr(model, "input", None)
     if declared is not None and not isinstance(declared, Mapping):
         raise PipelineError("the model's inputs must be a dict by feature, as from `keras_inputs`")
-    inputs = inputs_of(schema, features or (list(declared) if declared else None))
+    inputs, keys = _inputs(schema, features, declared or {}, presence)
     lists = lists or _lists_of(declared)
     check_lists(lists)
-    parse = build_parser(inputs)
+    parse = build_parser(inputs, keys)
 
     def score(columns: Mapping[str, Any]) -> dict[str, Any]:
+        columns = {name: c for name, c in columns.items() if not declared or name in declared}
         return _named(model(laid_out(columns, inputs, lists), training=False))
 
     def from_examples(examples: Any) -> dict[str, Any]:
         return score(parse(examples))
 
     def from_tensors(tensors: Mapping[str, Any]) -> dict[str, Any]:
-        return score({name: _column(name, f, tensors) for name, f in inputs.features.items()})
+        columns = {name: _column(name, f, tensors) for name, f in inputs.features.items()}
+        for name, key in keys.items():  # As in training, whatever was sent for a missing value.
+            fill = tf.constant(inputs.features[name].tensor_default, columns[name].dtype)
+            columns |= {name: tf.where(tensors[key], columns[name], fill), key: tensors[key]}
+        return score(columns)
 
     specs = {s.name: s for name, f in inputs.features.items() for s in _tensor_specs(name, f)}
+    specs |= {key: tf.TensorSpec([None], tf.bool, key) for key in keys.values()}
     # tf.saved_model.save of a Keras 3 model can load in Python and still fail in a server.
     archive = keras.export.ExportArchive()
     archive.track(model)
@@ -43,6 +54,16 @@ def export(
     archive.add_endpoint("serving_default", from_examples, [requests])
     archive.add_endpoint("tensors", from_tensors, [specs])
     archive.write_out(path, verbose=False)
+
+
+def _inputs(
+    schema: Schema, features: Sequence[str] | None, declared: Mapping[str, Any], presence: bool
+) -> tuple[Schema, dict[str, str]]:
+    """The features to parse, and the presence keys that the model takes."""
+    keys = {name: presence_key(name) for name in schema.nullable}
+    owners = {k: name for name, k in keys.items() if k in declared and k not in schema.features}
+    inputs = inputs_of(schema, features or [owners.get(name, name) for name in declared] or None)
+    return inputs, schema.presence_keys(inputs.features if presence else owners.values())
 
 
 def _lists_of(declared: Mapping[str, Any] | None) -> Lists:

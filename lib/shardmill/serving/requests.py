@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from shardmill.conform.conformer import Conformer
 from shardmill.errors import InputError, PipelineError, ShardmillError
 from shardmill.kernels.arrays import Strings, is_present, numbers_of, offsets_of
+from shardmill.kernels.jit import Ints
 from shardmill.records.assemble import encode
 from shardmill.records.decode import with_defaults
 from shardmill.schema.pipeline import Pipeline
@@ -24,12 +25,11 @@ from shardmill.sources.batch import Batch, fold
 from shardmill.sources.faults import Report
 from shardmill.sources.formats import Format
 from shardmill.sources.formats.jsonl import parse_json_lines
-from shardmill.sources.json_scan import QUOTE
 from shardmill.sources.json_values import ABSENT, Json, pick_members
 from shardmill.sources.lines import Lines
 from shardmill.sources.listing import Lister, filed_dates, list_inputs
 from shardmill.sources.reader import format_named, format_of
-from shardmill.steps.group import as_lists, latest
+from shardmill.steps.group import as_lists, latest, reject_nulls
 
 type Event = Mapping[str, Any] | str | bytes
 type Request = Event | Sequence[Event]
@@ -79,11 +79,13 @@ class RequestEncoder:
         conformer = Conformer(self._pipeline, self._columns)
         lines = Strings.of(pa.array(map(_line, events), pa.large_binary()))
         batch = parse_json_lines(Lines.of(lines.spans()), conformer.requests)
-        self._as_in_files(batch, lines)
+        self._as_in_files(batch, lines, batch.columns.keys() - conformer.spellings)
         columns = conformer(batch)
         for name in self._pipeline.history.keys() & self._features.keys():
             absent = ~is_present(columns[name]) if batch.has(name) else np.ones(len(batch), bool)
             Report(batch.faults, name)(absent, "is a history: send it as a list, if only as []")
+        if self._pipeline.group:
+            reject_nulls(columns, self._pipeline, batch.faults)
         for fault in batch.faults.table().to_pylist()[:1]:
             feature = f"'{fault['feature']}' " if fault["feature"] else ""
             raise InputError(f"event {fault['row']} is refused: {feature}{fault['reason']}")
@@ -101,16 +103,16 @@ class RequestEncoder:
             name: with_defaults(columns[name], feature).take(order[kept])
             for name, feature in self._features.items()
         }
-        return as_lists(events, offsets, self._pipeline.whole_group_features)
+        return as_lists(events, offsets, self._pipeline)
 
-    def _as_in_files(self, batch: Batch, lines: Strings) -> None:
-        """Events are read as JSON, but CSV's names ignore case, and its empty text is missing."""
+    def _as_in_files(self, batch: Batch, lines: Strings, declared: set[str]) -> None:
+        """Events are read as JSON, but CSV's names ignore case, and some texts are missing."""
         objects = Json(*lines.spans())
         lacking = {name: fold(name) for name, c in batch.columns.items() if not c.is_given.all()}
         keys = objects.take(batch.faults.kept).member_names(most=None) if lacking else []
-        folds = {key: fold(key) for key in keys}
+        folds = {key: fold(key) for key in keys if key not in declared}
         pairs = [
-            (k, n) for k in keys for n, folded in lacking.items() if k != n and folds[k] == folded
+            (k, n) for k in folds for n, folded in lacking.items() if k != n and folds[k] == folded
         ]
         if pairs and not any(format_.raw_rows for format_ in self._formats):
             others = pick_members(objects, list(dict(pairs)))[0]
@@ -118,10 +120,13 @@ class RequestEncoder:
                 own, other = batch.columns[name], others[key]
                 lacks = ~own.is_given
                 own.starts[lacks], own.ends[lacks] = other.starts[lacks], other.ends[lacks]
-        for column in batch.columns.values():
-            is_empty = column.starts_with(QUOTE) & (column.ends - column.starts == len('""'))
-            if is_empty.any() and {f.empty_is_missing for f in self._formats} == {True}:
-                column.starts[is_empty] = column.ends[is_empty] = ABSENT
+        source = self._pipeline.source
+        # Of the formats that need no declaring, CSV has all the texts that any has.
+        for text in format_named(source.format_name("") or "csv").missing_texts(source):
+            for column in batch.columns.values():
+                rows = _rows_with(column, json.dumps(text).encode())
+                if len(rows) and all(text in f.missing_texts(source) for f in self._formats):
+                    column.starts[rows] = column.ends[rows] = ABSENT
 
     @cached_property
     def _formats(self) -> set[Format]:
@@ -139,6 +144,12 @@ class RequestEncoder:
                 f"differently, and {source.describe(None)} does not tell which the logs were: "
                 "set `source.format`"
             ) from None
+
+
+def _rows_with(column: Json, spelling: bytes) -> Ints:
+    rows = np.flatnonzero(column.ends - column.starts == len(spelling))
+    found = column.data[column.starts[rows, None] + np.arange(len(spelling))]
+    return rows[(found == list(spelling)).all(axis=1)]
 
 
 def _line(event: Request) -> bytes:

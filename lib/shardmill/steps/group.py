@@ -1,7 +1,5 @@
 """`group`: one row for each key, whose features list its events."""
 
-from collections.abc import Collection
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,7 +7,8 @@ from shardmill.kernels.arrays import Strings, is_present, list_array, offsets_of
 from shardmill.kernels.jit import Ints
 from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells
-from shardmill.records.decode import Decoder
+from shardmill.records.decode import Decoder, with_fill
+from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Group
 from shardmill.sources.faults import Faults, Report
 from shardmill.steps.step import CELLS, FEATURE, Columns, Rows, Step, made_features, with_key_starts
@@ -22,6 +21,7 @@ class GroupStep(Step):
     def prepare(self, columns: Columns, splits: Ints | None, faults: Faults) -> Columns:
         for name in self.columns:
             Report(faults, name)(~is_present(columns[name]), "has no value, which `group` needs")
+        reject_nulls(columns, self.pipeline, faults)
         return super().prepare(columns, splits, faults)
 
     def apply(self, batches: Rows) -> Rows:
@@ -48,9 +48,7 @@ class GroupStep(Step):
         records = assemble(own, Strings.of(events[CELLS]).spans())
         table = pa.Table.from_batches(Decoder(own).batches(records))
         columns = {name: single_chunk(table[name]) for name in own.features}
-        lists = as_lists(
-            columns | made_features(events), offsets, self.pipeline.whole_group_features
-        )
+        lists = as_lists(columns | made_features(events), offsets, self.pipeline)
         others = [n for n in events.schema.names if n != CELLS and not n.startswith(FEATURE)]
         cells = encode_cells(self.pipeline.schema, lists).to_arrow()
         return events.select(others).take(offsets[:-1]).append_column(CELLS, cells)
@@ -63,9 +61,21 @@ def latest(offsets: Ints, last: int) -> tuple[Ints, Ints]:
     return np.flatnonzero(ages <= last), offsets_of(np.minimum(sizes, last))
 
 
-def as_lists(columns: Columns, offsets: Ints, whole: Collection[str]) -> Columns:
-    """A list for each group; or, of a feature of the `whole` group, its first value."""
+def reject_nulls(columns: Columns, pipeline: Pipeline, faults: Faults) -> None:
+    """Reject the events that would put a null with no `fill` into a list."""
+    whole = pipeline.whole_group_features
+    for name, feature in pipeline.features.items():
+        if name in columns and name not in whole and not feature.can_be_listed:
+            reason = "has no value, and the lists of `group` hold no nulls: give it a `fill`"
+            Report(faults, name)(~is_present(columns[name]), reason)
+
+
+def as_lists(columns: Columns, offsets: Ints, pipeline: Pipeline) -> Columns:
+    """A list for each group; or, of a feature of the whole group, its first value."""
+    whole, features = pipeline.whole_group_features, pipeline.event_features
     return {
-        name: values.take(offsets[:-1]) if name in whole else list_array(offsets, values)
+        name: values.take(offsets[:-1])
+        if name in whole
+        else list_array(offsets, with_fill(values, features[name]))
         for name, values in columns.items()
     }

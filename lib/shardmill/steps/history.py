@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from shardmill.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
 from shardmill.errors import PipelineError
-from shardmill.kernels.arrays import number_array
-from shardmill.kernels.jit import Ints
+from shardmill.kernels.arrays import is_present, number_array
+from shardmill.kernels.jit import Flags, Ints
 from shardmill.records.decode import with_defaults
 from shardmill.schema.feature import Column, Feature
 from shardmill.schema.pipeline import Pipeline
@@ -112,15 +112,42 @@ def _columns_of(pipeline: Pipeline, name: str) -> set[str]:
 def _event_values(
     pipeline: Pipeline, name: str, columns: Mapping[str, pa.Array], faults: Faults
 ) -> pa.Array:
-    """Each row's value for a history, and null only where its `where` leaves the row out.
+    """Each row's value for a history, and null where the row is no event of it.
 
-    A missing value is filled in, so that the histories of one key stay aligned.
+    A missing value is filled in, so that the histories of one key stay aligned. A null with no
+    `fill` is passed over; but where that would shift it against another history, it is a fault.
     """
+    history = pipeline.history[name]
+    column, values = pipeline.column(history.of), columns[history.of]
+    chosen = _chosen(pipeline, name, columns, faults)
+    if not isinstance(column, Feature) or column.can_be_listed:
+        values = _filled(values, column, column.filler)
+    elif values.null_count and (others := _aligned_with(pipeline, name)):
+        needed = (history.order, history.known_at or history.order, *history.by)
+        is_event = chosen & np.logical_and.reduce([is_present(columns[n]) for n in needed])
+        reason = (
+            f"has no value, and '{name}' must stay aligned with '{others[0]}': give it a `fill`"
+        )
+        Report(faults, history.of)(is_event & ~is_present(values), reason)
+    return values if chosen.all() else values.take(number_array(np.arange(len(values)), chosen))
+
+
+def _aligned_with(pipeline: Pipeline, name: str) -> list[str]:
+    """The histories that list the same events' values of another column."""
+    own = pipeline.history[name]
+    return [
+        n for n, h in pipeline.history.items() if h.of != own.of and h.replace(of=own.of) == own
+    ]
+
+
+def _chosen(
+    pipeline: Pipeline, name: str, columns: Mapping[str, pa.Array], faults: Faults
+) -> Flags:
+    """The rows that a history's `where` keeps."""
     history, key = pipeline.history[name], f"history.{name}.where"
-    column = pipeline.column(history.of)
-    values = _filled(columns[history.of], column, column.filler)
+    count = len(columns[history.of])
     if history.where is None:
-        return values
+        return np.ones(count, bool)
     inputs = {
         used: as_sql_type(
             _filled(columns[used], pipeline.column(used), None), pipeline.column(used)
@@ -128,10 +155,10 @@ def _event_values(
         for used in _names_in_where(pipeline, name)
     }
     [(verdicts, failed)] = evaluate(
-        {key: history.where}, inputs, len(values), pipeline.source.timezone, pipeline.sql
+        {key: history.where}, inputs, count, pipeline.source.timezone, pipeline.sql
     )
     Report(faults, name)(failed, "has a `where` that fails on this row")
-    return values.take(number_array(np.arange(len(values)), as_verdicts(verdicts, key)))
+    return as_verdicts(verdicts, key)
 
 
 def _filled(values: pa.Array, column: Column, otherwise: object) -> pa.Array:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardmill.kernels.arrays import numbers_of, unnested
 from shardmill.kernels.jit import Ints
+from shardmill.records.decode import with_fill
 from shardmill.schema.feature import Feature
 from shardmill.training.options import Lists
 
@@ -28,7 +29,7 @@ class Sparse(NamedTuple):
 
 
 def to_numpy(column: pa.Array, feature: Feature, lists: Lists) -> Any:
-    levels, flat = unnested(column, len(feature.shape))
+    levels, flat = unnested(with_fill(column, feature), len(feature.shape))
     if not feature.is_ragged or lists == "ragged":
         rank = max((n for n, size in enumerate(feature.shape, 1) if not size), default=0)
         rows: Any = _values(flat).reshape(-1, *(size or 0 for size in feature.shape[rank:]))

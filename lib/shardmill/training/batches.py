@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardmill.dataset.selection import Selection
 from shardmill.errors import PipelineError, require
+from shardmill.kernels.arrays import is_present
 from shardmill.training.arrays import to_numpy
 from shardmill.training.groups import Group, GroupDecoder
 from shardmill.training.options import Options
@@ -47,7 +48,7 @@ class Batches:
         """One pass, with features, labels and weights side by side as columns."""
         if self._plan.options.class_weights or self._plan.options.lists != "ragged":
             raise PipelineError("Arrow batches are as stored: leave out class_weights and lists")
-        return self._decoded(self._plan.begin_pass())
+        return map(self._with_presence, self._decoded(self._plan.begin_pass()))
 
     def to_tf(self) -> Any:
         """A tf.data.Dataset."""
@@ -70,7 +71,13 @@ class Batches:
             name: to_numpy(batch[name], feature, self._plan.options.lists)
             for name, feature in self._roles.schema.features.items()
         }
+        columns |= {key: is_present(batch[name]) for name, key in self._roles.presence.items()}
         return self._roles.arrange(columns, np.where)
+
+    def _with_presence(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for name, key in self._roles.presence.items():
+            batch = batch.append_column(key, batch[name].is_valid())
+        return batch
 
     def _decoded(self, groups: Iterator[Group]) -> Iterator[pa.RecordBatch]:
         return chain.from_iterable(

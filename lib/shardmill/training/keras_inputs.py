@@ -30,8 +30,12 @@ def dtype_of(feature: Feature) -> str:
     return "string" if feature.dtype.kind == "O" else feature.dtype.name
 
 
-def keras_inputs(inputs: Schema, lists: Lists) -> dict[str, Any]:
+def keras_inputs(
+    schema: Schema, features: Sequence[str] | None, lists: Lists, presence: bool
+) -> dict[str, Any]:
     check_lists(lists)
+    inputs = inputs_of(schema, features).features
+    keys = schema.presence_keys(inputs).values() if presence else ()
     return {
         name: keras.Input(
             feature.shape,
@@ -40,5 +44,5 @@ def keras_inputs(inputs: Schema, lists: Lists) -> dict[str, Any]:
             sparse=feature.is_ragged and lists == "sparse",
             name=name.replace("/", "_"),
         )
-        for name, feature in inputs.features.items()
-    }
+        for name, feature in inputs.items()
+    } | {key: keras.Input((), dtype="bool", name=key.replace("/", "_")) for key in keys}

@@ -22,6 +22,7 @@ class Options(Model):
     mode: Literal["train", "eval", "predict"] = "train"
     features: Several[str] | None = None
     lists: Lists = "ragged"
+    presence: bool = False
     class_weights: _Weights | dict[str, _Weights] = {}
 
     shuffle: bool | None = None

@@ -1,28 +1,36 @@
 """A Keras layer from stored features to ids and normalised numbers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from shardmill.dataset.selection import Selection
 from shardmill.errors import PipelineError
 from shardmill.schema.feature import Feature
+from shardmill.schema.schema import Schema
+from shardmill.stats.figures import FeatureStatistics
 from shardmill.stats.stored import statistics_of
 from shardmill.stats.vocabularies import TYPES, Value, load_vocabularies
 from shardmill.training.keras_inputs import inputs_of
 
 PADDING, UNKNOWN, FIRST_KNOWN = 0, 1, 2
 type Rule = dict[str, Any]
-"""As JSON: `vocabulary` (`is_hex` for bytes), or `bins`, or `mean` and `deviation`."""
+"""As JSON: `vocabulary` (`is_hex` for bytes), or `bins`, or `mean` and `deviation`.
+
+A value becomes 0 where it equals `padding`, or where the input that `presence` names is false.
+"""
 
 
 @keras.saving.register_keras_serializable("shardmill")
 class Preprocessing(keras.layers.Layer):  # type: ignore[misc]
     """A dict of features in, a dict of dense tensors out: int64 ids or float32 numbers.
 
-    Lists, ragged or padded, come out padded with 0, which is no value's id.
+    Lists, ragged or padded, come out padded with 0, which is no value's id. A missing value is 0
+    too: as a number, that is the mean.
     """
 
     def __init__(self, rules: Mapping[str, Rule], **keys: Any) -> None:
@@ -57,9 +65,10 @@ class Preprocessing(keras.layers.Layer):  # type: ignore[misc]
                 outputs[name] = column.with_flat_values(converted).to_tensor()
             else:
                 outputs[name] = self._convert(column := tf.convert_to_tensor(column), rule, number)
-                if "padding" in rule:
-                    nothing = tf.zeros_like(outputs[name])
-                    outputs[name] = tf.where(column == rule["padding"], nothing, outputs[name])
+                if "presence" in rule:
+                    outputs[name] = _or_zero(outputs[name], inputs[rule["presence"]])
+                elif "padding" in rule:
+                    outputs[name] = _or_zero(outputs[name], column != rule["padding"])
             outputs[name] = _with_a_step(outputs[name], rule["shape"])
         return outputs
 
@@ -93,6 +102,10 @@ class _Untracked:
         self.by_name = dict(rules)
 
 
+def _or_zero(values: Any, kept: Any) -> Any:
+    return tf.where(tf.cast(kept, tf.bool), values, tf.zeros_like(values))
+
+
 def _double(number: float) -> Any:
     return tf.constant(number, tf.float64)
 
@@ -116,7 +129,11 @@ def _with_a_step(dense: Any, shape: Sequence[int | None]) -> Any:
 
 
 def build_preprocessing(
-    data: Selection, features: Sequence[str] | None, hashed: Mapping[str, int], version: int | None
+    data: Selection,
+    features: Sequence[str] | None,
+    hashed: Mapping[str, int],
+    version: int | None,
+    presence: bool,
 ) -> Preprocessing:
     inputs = inputs_of(data.schema, features)
     for name, feature in inputs.only(*hashed).features.items():
@@ -142,7 +159,42 @@ def build_preprocessing(
         rules[name]["shape"] = list(feature.shape)
         if feature.is_ragged:
             rules[name]["padding"] = feature.filler
+    if presence:
+        for name, key in data.schema.presence_keys(inputs.features).items():
+            rules[name]["presence"], rules[key] = key, {"mean": 0, "deviation": 1, "shape": []}
+    else:
+        for name, fill in _distinct_fills(data, inputs).items():
+            rules[name]["padding"] = fill
     return Preprocessing(rules)
+
+
+def _distinct_fills(data: Selection, inputs: Schema) -> dict[str, Any]:
+    """The fills that tell a missing value from all real ones. NaN needs no rule to do so."""
+    fills = {
+        name: fill
+        for name in inputs.nullable
+        for fill in [np.asarray(inputs.features[name].tensor_default).item()]
+        if not isinstance(fill, float) or math.isfinite(fill)
+    }
+    statistics = statistics_of(data) if fills else {}
+    real = [n for n, fill in fills.items() if _may_hold(statistics[n], inputs.features[n], fill)]
+    if unclear := [f"'{name}' ({fills[name]!r})" for name in real if statistics[name].missing]:
+        raise PipelineError(
+            f"a missing value would look like a real one in {', '.join(unclear)}: pass "
+            "presence=True to keras_preprocessing, keras_inputs and to_tf, or set `fill` to a "
+            "value that never occurs"
+        )
+    return {name: fill for name, fill in fills.items() if name not in real}
+
+
+def _may_hold(found: FeatureStatistics, feature: Feature, fill: Any) -> bool:
+    """Of many texts only the common ones are known, so a `fill` that was chosen is trusted."""
+    if feature.dtype.kind == "O":
+        is_unknown = feature.fill is None and "top_values" in found.estimates
+        return is_unknown or bool(found.top and fill in found.top.counts)
+    if found.top and "top_values" not in found.estimates:
+        return str(fill) in found.top.counts
+    return found.minimum is not None and bool(found.minimum <= fill <= found.maximum)
 
 
 def _lookup(vocabulary: list[Value], feature: Feature) -> Rule:

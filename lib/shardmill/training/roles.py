@@ -21,11 +21,13 @@ class Roles:
             raise PipelineError("there is nothing to read: name an input in `features`")
         self.schema = schema.only(*names)
         """Just the features to read."""
+        self.presence = schema.presence_keys(self._inputs) if options.presence else {}
+        """For each input that has one, the name of the column that says which rows have a value."""
         self._class_weights = self._by_label(options.class_weights)
 
     def arrange(self, columns: Mapping[str, Any], where: Callable[..., Any]) -> Any:
         """`where` is NumPy's or TensorFlow's."""
-        features = {name: columns[name] for name in self._inputs}
+        features = {name: columns[name] for name in (*self._inputs, *self.presence.values())}
         if not self._labels:
             return features
         labels = {name: columns[name] for name in self._labels}

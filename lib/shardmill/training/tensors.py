@@ -7,20 +7,24 @@ from typing import Any
 import pyarrow as pa
 import tensorflow as tf
 
-from shardmill.kernels.arrays import Strings, number_array, numbers_of, unnested
+from shardmill.kernels.arrays import Strings, as_flags, number_array, numbers_of, unnested
+from shardmill.records.decode import with_fill
 from shardmill.schema.feature import Feature
 from shardmill.schema.schema import Schema
 from shardmill.training.options import Lists
 
 # Texts are many and short, so they are joined. Bytes may be large, and joining would copy them.
-_TEXT, _BYTES, _OFFSETS = "text", "string", "int64"
+_TEXT, _BYTES, _OFFSETS, _FLAGS = "text", "string", "int64", "bool"
+
+_PRESENCE = Feature(type="bool")
 
 
 class TensorPacker:
     """Passes Arrow columns to a graph as one array for each type, since each has a price."""
 
-    def __init__(self, schema: Schema) -> None:
-        self._features = schema.features
+    def __init__(self, schema: Schema, presence: Mapping[str, str] = {}) -> None:
+        """`presence` names a further tensor for some nullable features."""
+        self._features, self._presence = schema.features, presence
         self._dtypes = {name: _dtype_of(feature) for name, feature in schema.features.items()}
         parts = self._parts(schema.arrow_schema().empty_table().to_struct_array().combine_chunks())
         self.signature = {
@@ -45,17 +49,19 @@ class TensorPacker:
         return {
             name: nested_tensor(next(parts[self._dtypes[name]]), _parsed_shape(feature), cut)
             for name, feature in self._features.items()
-        }
+        } | {key: next(parts[_FLAGS]) for key in self._presence.values()}
 
     def _parts(self, rows: pa.StructArray) -> dict[str, list[pa.Array]]:
         """In the order that `unpack` takes them: values, then offsets from the inside out."""
         parts = defaultdict(list)
         for (name, feature), column in zip(self._features.items(), rows.flatten(), strict=True):
-            levels, values = unnested(column, len(feature.shape))
+            levels, values = unnested(with_fill(column, feature), len(feature.shape))
             parts[self._dtypes[name]].append(values)
             for dimension, size in reversed(list(enumerate(_parsed_shape(feature)))):
                 if size is None:
                     parts[_OFFSETS].append(number_array(levels[dimension]))
+        for name in self._presence:
+            parts[_FLAGS].append(rows.field(name).is_valid())
         return parts
 
 
@@ -76,8 +82,8 @@ def laid_out(
 ) -> dict[str, Any]:
     """Parsed columns with their lists in the form asked for, and every known size declared."""
     return {
-        name: _laid_out(columns[name], feature, lists, rows)
-        for name, feature in schema.features.items()
+        name: _laid_out(column, schema.features.get(name, _PRESENCE), lists, rows)
+        for name, column in columns.items()
     }
 
 
@@ -110,6 +116,8 @@ def _specs(dtype: str) -> list[tf.TensorSpec]:
 def _joined(dtype: str, arrays: list[pa.Array]) -> list[Any]:
     if dtype == _BYTES:
         return [pa.chunked_array(arrays).to_numpy()]
+    if dtype == _FLAGS:
+        return [as_flags(pa.concat_arrays(arrays))]
     if dtype != _TEXT:
         return [numbers_of(pa.concat_arrays(arrays))]
     data, offsets = Strings.of(pa.concat_arrays(arrays))

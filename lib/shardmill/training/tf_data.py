@@ -21,7 +21,7 @@ _generators: WeakSet[Generator[Any]] = WeakSet()
 
 
 def to_tf(plan: Plan, roles: Roles, decode: GroupDecoder) -> tf.data.Dataset:
-    options, packer = plan.options, TensorPacker(roles.schema)
+    options, packer = plan.options, TensorPacker(roles.schema, roles.presence)
 
     def groups() -> Generator[tuple[Any, ...]]:
         generator = decode(plan.begin_pass(), lambda rows, at: (packer.pack(rows), at))
