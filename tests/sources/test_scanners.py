@@ -15,6 +15,7 @@ from shardmill.kernels.arrays import Strings
 from shardmill.schema.source import Source
 from shardmill.sources.faults import Faults, Report
 from shardmill.sources.formats.delimited import read_delimited
+from shardmill.sources.formats.dialect import Dialect
 from shardmill.sources.formats.header import Header
 from shardmill.sources.json_values import pick_members
 from shardmill.sources.lines import LineReader
@@ -76,7 +77,7 @@ def test_csv_is_read_as_python_wrote_it_wherever_the_blocks_end(rows, block_byte
     text = io.StringIO()
     csv.writer(text).writerows(["x", *row] for row in rows)
     reader = LineReader(io.BytesIO(text.getvalue().encode()), block_bytes, most_lines)
-    header = Header(["first", "one", "other"], ",", True, False, b"", 0)
+    header = Header(["first", "one", "other"], Dialect(","), False, b"", 0)
     read = []
     for batch in read_delimited(reader, header, {"a": 1, "b": 2}, 0, True, False):
         assert not batch.faults.rejected.any()

@@ -8,11 +8,10 @@ import pyarrow.compute as pc
 from shardmill.kernels.arrays import Strings, empty, is_present, numbers_of
 from shardmill.kernels.jit import Bytes, Ints, OutBytes, OutFloats, OutInts, helper, kernel
 from shardmill.kernels.memory import byte_at
+from shardmill.schema.source import THOUSANDS, grouped
 
 # What a text turned out to be. WHOLE numbers are the ones that an int64 holds.
 EMPTY, WHOLE, FRACTION, HUGE, NOT_FINITE, NOT_A_NUMBER = range(6)
-MARKS = {",": ",", ".": r"\.", " ": "[ \u00a0\u202f]", "'": "['\u2019]"}
-"""A pattern for each `source.thousands`, with the look-alikes that spreadsheets write."""
 _PLUS, _MINUS, _ZERO, _E = b"+-0e"
 _POWERS = 10.0 ** np.arange(23)
 _LOWEST = -(2**63)
@@ -45,14 +44,9 @@ def ungrouped(texts: pa.Array, thousands: str | None, point: str) -> pa.Array:
     """Without the `thousands` marks, in the numbers that have them in the right places."""
     if thousands is None:
         return texts
-    mark = MARKS[thousands]
+    mark = THOUSANDS[thousands]
     is_grouped = pc.match_substring_regex(texts, rf"^ *{grouped(mark)}([{point}]\d*)? *$")
     return pc.if_else(is_grouped, pc.replace_substring_regex(texts, mark, ""), texts)
-
-
-def grouped(mark: str) -> str:
-    """A pattern for the whole part of a number that has such marks, in India's places too."""
-    return rf"[-+]?[1-9]\d{{0,2}}(?:(?:{mark}\d{{3}})+|(?:{mark}\d\d)+{mark}\d{{3}})"
 
 
 @helper

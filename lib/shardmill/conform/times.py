@@ -25,6 +25,26 @@ _OFFSET = r"[+-]([01]\d|2[0-3])(:?[0-5]\d)?"
 _ISO = rf"\d{{4}}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?(Z| UTC|{_OFFSET})?)?)?"
 _WRONG_OFFSET = r"[+-](2[4-9]|[3-9]\d|\d\d:?[6-9]\d)[\d:]*"
 _ZONE_NAME = r"(^|[^A-Za-z])(UTC|GMT|Z|[A-Za-z]{3,}/[A-Za-z_]+(/[A-Za-z_]+)?)($|[^A-Za-z])"
+_MONTHS = "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
+_MONTH_NUMBERS = {
+    name: f"{number:02}"
+    for number, month in enumerate(_MONTHS.split(), 1)
+    for name in (month, month[:3])
+} | {"SEPT": "09"}
+_WEEKDAY = r"(?:(?:MON|TUES?|WED(?:NES)?|THU(?:RS?)?|FRI|SAT(?:UR)?|SUN)(?:DAY)?\.?,? +)?"
+_DAY, _NAME, _YEAR = r"(\d\d?)(?:ST|ND|RD|TH)?", r"([A-Z]{3,9})", r"(\d{4})"
+_GAP, _TO_CLOCK = r"[-/.,\s]+", r"(?:$|(?:,? +AT +|,? +|[T:])(\d))"
+# A month's name and a year of four digits leave no doubt, in any order.
+_WORDED = [
+    (rf"^{_WEEKDAY}{_DAY}(?:{_GAP})?{_NAME}(?:{_GAP})?{_YEAR}{_TO_CLOCK}", r"\3-\2-\1 \4"),
+    (rf"^{_WEEKDAY}{_NAME}{_GAP}{_DAY}{_GAP}{_YEAR}{_TO_CLOCK}", r"\3-\1-\2 \4"),
+    (rf"^{_WEEKDAY}{_NAME} +{_DAY} (\d\d:.*) {_YEAR}$", r"\4-\1-\2 \3"),
+    (rf"^{_YEAR}{_GAP}{_NAME}{_GAP}{_DAY}{_TO_CLOCK}", r"\1-\2-\3 \4"),
+]
+_WORDED_PARTS = (
+    r"^(?P<year>\d{4})-(?P<month>[A-Z]+)-(?P<day>\d\d?) "
+    r"(?:(?P<hour>\d\d?)(?P<clock>:[\d:.]+)[ \x{202f}]?(?P<half>[AP]M)?(?P<zone>.*))?$"
+)
 _RESPELLINGS = [
     (r"^(\d{4})\.?(\d\d)\.?(\d\d)($|[T ])", r"\1-\2-\3\4"),
     (r"^([^T ]+)[T ]+(\d\d)(\d\d)(\d\d)", r"\1T\2:\3:\4"),
@@ -47,7 +67,9 @@ def to_epoch_ms(values: pa.Array, format_: str | None, source: Source, report: R
         times = _from_text(texts, format_, source.timezone)
         given = numbers_of(pc.binary_length(texts).fill_null(0)) > 0
     milliseconds = numbers_of(times)
-    valid = is_present(times) & (milliseconds >= _FIRST_MS) & (milliseconds <= _LAST_MS)
+    valid = is_present(times)
+    if not pa.types.is_timestamp(values.type):  # A typed time far away is meant as "never".
+        valid = valid & _is_in_calendar(milliseconds)
     reason = (
         f"is not a time in the years 1 to 9999 under `format: {format_}`"
         if format_
@@ -64,7 +86,14 @@ def _from_timestamps(values: pa.Array, timezone: str) -> pa.Array:
     times = number_array(_rescaled(ticks, _UNITS_PER_SECOND[values.type.unit]), is_present(values))
     if values.type.tz or timezone == "UTC":
         return times
-    return _instants("v::TIMESTAMPTZ", times.view(pa.timestamp("ms")), timezone)
+    # No zone has rules for a time that far away, and DuckDB fails on some.
+    milliseconds = numbers_of(times)
+    near = number_array(milliseconds, is_present(times) & _is_in_calendar(milliseconds))
+    return pc.coalesce(_instants("v::TIMESTAMPTZ", near.view(pa.timestamp("ms")), timezone), times)
+
+
+def _is_in_calendar(milliseconds: Ints) -> Flags:
+    return (milliseconds >= _FIRST_MS) & (milliseconds <= _LAST_MS)
 
 
 def _from_epoch(
@@ -110,10 +139,33 @@ def _from_text(texts: pa.Array, format_: str | None, timezone: str) -> pa.Array:
     if times.null_count == texts.null_count:
         return times
     unread = pc.and_(times.is_null(), texts.is_valid())
-    others = pc.ascii_upper(texts.filter(as_flags(unread)))
+    others = _with_month_numbers(pc.ascii_upper(texts.filter(as_flags(unread))))
     for pattern, replacement in _RESPELLINGS:
         others = pc.replace_substring_regex(others, pattern, replacement)
     return pc.replace_with_mask(times, unread, _instants(strict, others, timezone))
+
+
+def _with_month_numbers(texts: pa.Array) -> pa.Array:
+    """Dates such as `31 JAN 2024 3:04 PM` in ISO's order. Other texts stay as they are."""
+    if not pc.any(pc.match_substring_regex(texts, "|".join(_MONTH_NUMBERS))).as_py():
+        return texts
+    coded = texts.dictionary_encode()
+    worded = coded.dictionary
+    for pattern, replacement in _WORDED:
+        worded = pc.replace_substring_regex(worded, pattern, replacement)
+    year, name, day, hour, clock, half, zone = pc.extract_regex(worded, _WORDED_PARTS).flatten()
+    month = pa.array(_MONTH_NUMBERS.values(), texts.type).take(
+        pc.index_in(name, pa.array(list(_MONTH_NUMBERS), texts.type))
+    )
+    hours = numbers.parse_numbers(hour)[1]
+    is_am, is_pm = (as_flags(pc.equal(half, mark)) for mark in ("AM", "PM"))
+    is_sound = ~(is_am | is_pm) | ((hours >= 1) & (hours <= 12))
+    hours = number_array(np.where(is_am | is_pm, hours % 12 + 12 * is_pm, hours), is_sound)
+    dash, space, nothing, midnight = pa.array(["-", " ", "", ":00"], texts.type)
+    clock = pc.if_else(pc.equal(clock, nothing), midnight, clock)
+    parts = [year, dash, month, dash, day, space, hours.cast(texts.type), clock, zone]
+    iso = pc.binary_join_element_wise(*parts, nothing)
+    return pc.coalesce(iso, coded.dictionary).take(coded.indices)
 
 
 def _has_sound_zone(format_: str) -> str:

@@ -17,6 +17,8 @@ from shardmill.schema.formats import FORMATS
 from shardmill.schema.model import Model, Several
 
 DATE = re.compile(r"\{date(?::([^}]*))?\}")
+THOUSANDS = {",": ",", ".": r"\.", " ": "[ \u00a0\u202f]", "'": "['\u2019]"}
+"""A pattern for each value of `thousands`, with the look-alikes that spreadsheets write."""
 _SECONDS = {"m": 60, "h": 3600, "d": 86400}
 _DAY = dt.timedelta(days=1)
 _LONGEST_SEPARATOR = 64
@@ -44,6 +46,11 @@ def with_environment(path: str) -> str:
         return os.environ[match[1]]
 
     return re.sub(r"\$\{(\w+)\}", value, path)
+
+
+def grouped(mark: str) -> str:
+    """A pattern for the whole part of a number that has such marks, in India's places too."""
+    return rf"[-+]?[1-9]\d{{0,2}}(?:(?:{mark}\d{{3}})+|(?:{mark}\d\d)+{mark}\d{{3}})"
 
 
 def check_scheme(path: str) -> str:
@@ -229,6 +236,8 @@ class Source(Model):
                 raise ValueError(f"`{key}` is for `format: {'` or `'.join(formats)}`")
         if self.escape and self.quoting is False:
             raise ValueError("`escape` works inside quoted fields: leave out `quoting: false`")
+        if self.escape and self.escape in (self.separator or ",;|"):
+            raise ValueError("`escape` must not be a part of the separator")
         if self.thousands == self.decimal:
             raise ValueError("`thousands` and `decimal` must differ: set both")
         if self.lateness and not self.day:

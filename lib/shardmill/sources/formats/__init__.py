@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO, Literal, NamedTuple
 
+from shardmill.records.compression import decompressed
 from shardmill.schema.source import Source
 from shardmill.sources.batch import Batch, Request
 from shardmill.sources.lines import LineReader, Lines, as_utf8, next_line_start
@@ -11,6 +13,8 @@ from shardmill.sources.splits import FileSplit, InputFile
 
 type Columns = tuple[list[str], dict[str, Any]]
 """The names of a file's columns, and the keys that a source needs to read them."""
+
+_MOST_FIRST_LINES = 1 << 17
 
 
 class Scan(NamedTuple):
@@ -38,8 +42,6 @@ class Format(ABC):
     """Whether the format itself compresses its rows."""
     may_be_table = False
     """Whether Delta, Hudi or Iceberg keep their rows in such files."""
-    empty_is_missing = False
-    """Whether an empty text is read as a missing value."""
     raw_rows: Literal["json", "example"] | None = None
     """What `Batch.raw` gives, if each row names its own columns. Such names match exactly."""
 
@@ -68,7 +70,7 @@ class Format(ABC):
 
     def missing_texts(self, source: Source) -> tuple[str, ...]:
         """The texts that are read as a missing value."""
-        return ("",) * self.empty_is_missing
+        return ()
 
     def is_plain(self, file: InputFile, source: Source) -> bool:
         """Whether the file's bytes are parsed as they are stored."""
@@ -99,6 +101,13 @@ class TextFormat(Format):
             batch.extent = reader.count
             batch.unpacked, batch.ahead = reader.consumed, reader.fetched
             yield batch
+
+    @contextmanager
+    def first_lines(self, file: InputFile, source: Source, size: int) -> Iterator[LineReader]:
+        """For `init`: the file from its start, in blocks of about `size` bytes."""
+        with file.open() as stream:
+            text = as_utf8(decompressed(stream, file.compression), source.encoding)
+            yield LineReader(text, size, _MOST_FIRST_LINES)
 
     def is_plain(self, file: InputFile, source: Source) -> bool:
         return file.compression == "none" and source.encoding == "utf-8"

@@ -1,29 +1,36 @@
 """CSV and TSV. Each record is judged alone, so a stray quote costs one line and not the rest."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.kernels.arrays import Spans, Strings, any_in, empty
+from shardmill.errors import InputError
+from shardmill.kernels.arrays import Spans, Strings, any_in, as_flags, empty
 from shardmill.kernels.jit import Bytes, Flags, Ints, OutFlags, OutGrid, helper, kernel
 from shardmill.kernels.memory import byte_at
 from shardmill.schema.source import Source
 from shardmill.sources.batch import Batch, Request, bind, root_names
 from shardmill.sources.faults import Faults, Report
 from shardmill.sources.formats import Columns, Scan, TextFormat
-from shardmill.sources.formats.header import Header, find_header, guess_header, is_later_header
+from shardmill.sources.formats.dialect import Dialect
+from shardmill.sources.formats.fields import QUOTE, SPACE, closing_quote, field_texts
+from shardmill.sources.formats.header import Header, find_header, is_later_header
+from shardmill.sources.formats.table_guess import guess_columns, guess_separator
 from shardmill.sources.lines import MAX_LINE_BYTES, LineReader, Lines
 from shardmill.sources.splits import InputFile
 
-_QUOTE, _SPACE, _UNDERSCORE = b'" _'
+_UNDERSCORE = ord("_")
+_GUESSED_BYTES, _JUDGED_LINES = 1 << 20, 1000
 _HASHES, _LONGEST_NAME = 1 << 16, 256
 _WHOLE, _BLANK, _TOO_FEW, _TOO_MANY, _STRAY_QUOTE, _UNFINISHED = range(6)
+_MAY_BE_SHORT = "; if rows may leave out their last, set `source.min_fields`"
+_NEEDS_ESCAPE = r"""the line's quotes do not pair up: if \" is a quote, set `source.escape: \`"""
 
 
 class Csv(TextFormat):
-    empty_is_missing = True
     separators = ",;\t|"
     """Those to try, the usual one first."""
 
@@ -34,10 +41,48 @@ class Csv(TextFormat):
             skipped = 0 if split.start else header.lines
             multiline = scan.source.multiline and split.is_whole
             is_typed = any(r.column and r.column.dtype.kind != "O" for r in requests)
-            yield from read_delimited(reader, header, bound, skipped, multiline, is_typed)
+            yield from read_delimited(
+                reader, header, bound, skipped, multiline, is_typed, scan.source.min_fields
+            )
+
+    def recognise(self, start: bytes) -> dict[str, Any] | None:
+        separator = guess_separator(start.decode(errors="replace"), self.separators)
+        return {"separator": separator} if separator else None
 
     def columns(self, file: InputFile, source: Source) -> Columns:
-        return guess_header(file, source, self.separators)
+        with self.first_lines(file, source, _GUESSED_BYTES) as reader:
+            lines = next(iter(reader), None)
+        if lines is None or lines.blank.all():
+            return [], {}
+        if lines.not_utf8[:_JUDGED_LINES].any():
+            raise InputError(f"{file.location} is not UTF-8: pass --encoding, such as cp1252")
+        data, starts, ends = lines.spans
+        start = data[starts[0] : ends[-1]].tobytes().decode(errors="replace")
+        return guess_columns(start, file.location.name, source, self.separators)
+
+    def agreed(self, found: list[dict[str, Any]]) -> dict[str, Any]:
+        found = list(filter(None, found))
+        keys = super().agreed(found)
+        given = {key: [own[key] for own in found if key in own] for key in keys}
+        if len(set(given.get("separator", ()))) > 1:
+            del keys["separator"], keys["quoting"]  # Each file's header tells them.
+        elif any(given.get("quoting", ())):
+            keys["quoting"] = True
+        if "\\" in given.get("escape", ()):
+            keys["escape"] = "\\"  # It reads doubled quotes too.
+        if "min_fields" in keys:
+            keys["min_fields"] = min(given["min_fields"])
+        if "columns" in keys:
+            keys["columns"] = max(given["columns"], key=len)
+            if 2 * len(given["columns"]) < len(found):
+                del keys["columns"]  # They would make a row of each other file's header.
+        if keys.get("thousands") == keys.get("decimal", "."):
+            del keys["thousands"]
+        return keys
+
+    def missing_texts(self, source: Source) -> tuple[str, ...]:
+        null = Dialect(source.separator or "", escape=source.escape).null
+        return () if source.escape else ("", null) if null else ("",)
 
     def can_be_cut(self, file: InputFile, source: Source, requests: list[Request]) -> bool:
         """A line may start inside a quoted field."""
@@ -47,12 +92,16 @@ class Csv(TextFormat):
 class Tsv(Csv):
     separators = "\t,;|"
 
+    def recognise(self, start: bytes) -> dict[str, Any] | None:
+        keys = super().recognise(start)
+        return keys if keys == {"separator": "\t"} else None
+
     def can_be_cut(self, file: InputFile, source: Source, requests: list[Request]) -> bool:
         if not source.multiline or source.quoting is not None:
             return super().can_be_cut(file, source, requests)
         # Only the header tells whether TSV is quoted.
         header = requests and find_header(file, source, self.separators, root_names(requests))
-        return not (header and header.quoting)
+        return not (header and header.dialect.quoting)
 
 
 def read_delimited(
@@ -62,13 +111,16 @@ def read_delimited(
     skipped: int,
     multiline: bool,
     is_typed: bool,
+    min_fields: int | None = None,
 ) -> Iterator[Batch]:
     """The `bound` columns of the records that follow the first `skipped` lines."""
     indices = sorted(set(bound.values()))
     targets = np.full(len(header.names), -1)
     targets[indices] = range(len(indices))
     named = max((index for index, name in enumerate(header.names) if name), default=0) + 1
-    separator, names = ord(header.separator), _name_marks(header)
+    dialect, names, least = header.dialect, _name_marks(header), min(min_fields or named, named)
+    separator = np.frombuffer(dialect.separator.encode(), np.uint8)
+    escape = ord(dialect.escape or '"')
     for block in reader:
         lines = block.take(slice(max(skipped - block.numbers[0] + 1, 0), None))
         shape = (len(indices), min(lines.spans.size, reader.most_lines))
@@ -77,11 +129,15 @@ def read_delimited(
         count, used = _split(
             *lines.spans,
             separator,
-            header.quoting,
+            dialect.quoting,
+            escape,
+            dialect.escape is not None,
+            dialect.is_exact,
             header.padded,
             multiline,
             lines.is_last,
             targets[:named],
+            least,
             names,
             starts,
             ends,
@@ -101,15 +157,21 @@ def read_delimited(
 
         report = Report(Faults(len(rows)))
         whole.readable(report)
-        for verdict, amount in ((_TOO_FEW, "fewer"), (_TOO_MANY, "more")):
-            report(verdicts == verdict, f"the line has {amount} than {named} fields")
+        if dialect.quoting and not dialect.escape and (broken := verdicts > _BLANK).any():
+            raw = whole.raw(np.flatnonzero(broken))
+            broken[broken] = as_flags(pc.match_substring(raw, '\\"'))
+            report(broken, _NEEDS_ESCAPE)
+        report(verdicts == _TOO_FEW, f"the line has fewer than {least} fields{_MAY_BE_SHORT}")
+        report(verdicts == _TOO_MANY, f"the line has more than {named} fields")
         report(verdicts == _STRAY_QUOTE, 'a quoted field is not closed, or has a lone " in it')
         starts, ends = starts[:, selection], ends[:, selection]
         lost = np.flatnonzero(report.faults.rejected)
         starts[:, lost] = ends[:, lost] = 0
+        fields = (Spans(lines.spans.data, *bounds) for bounds in zip(starts, ends, strict=True))
         texts = {
-            index: _texts(Spans(lines.spans.data, starts[target], ends[target]), escaped[target])
-            for target, index in enumerate(indices if len(rows) else ())
+            index: field_texts(own, escape if has_escapes else None, dialect.null)
+            for index, own, has_escapes in zip(indices, fields, escaped, strict=True)
+            if len(rows)
         }
         columns = {name: texts[index] for name, index in bound.items() if texts}
         yield Batch(whole.numbers, columns, whole.raw, report.faults)
@@ -135,23 +197,14 @@ def _name_marks(header: Header) -> Flags:
     return marks
 
 
-def _texts(fields: Spans, escaped: bool) -> pa.Array:
-    """Fields as text. An empty one is missing; the end of one with doubled quotes is negated."""
-    starts, ends = np.ascontiguousarray(fields.starts), np.abs(fields.ends)
-    texts = Spans(fields.data, starts, ends).gather().to_arrow(ends > starts, text=True)
-    if not escaped:
-        return texts
-    return pc.if_else(pa.array(fields.ends < 0), pc.replace_substring(texts, '""', '"'), texts)
-
-
 @helper
 def _name_hash(data: Bytes, at: int, end: int) -> int:
     """The same for any letter case and spacing."""
     state = 0
     for offset in range(at, min(end, at + _LONGEST_NAME)):
         byte = byte_at(data, offset)
-        if byte > _SPACE and byte != _UNDERSCORE:
-            state = state * 263 + (byte | _SPACE)
+        if byte > SPACE and byte != _UNDERSCORE:
+            state = state * 263 + (byte | SPACE)
     return 256 + ((state ^ state >> 16) & (_HASHES - 1))
 
 
@@ -163,16 +216,11 @@ def _mark(data: Bytes, offsets: Ints, marks: OutFlags) -> None:
 
 
 @helper
-def _closing_quote(data: Bytes, at: int, limit: int) -> tuple[int, bool]:
-    """Where the quoted text that starts at `at` ends, and whether it has doubled quotes."""
-    doubled = False
-    while at < limit:
-        if byte_at(data, at) == _QUOTE:
-            if at + 1 == limit or byte_at(data, at + 1) != _QUOTE:
-                break
-            at, doubled = at + 1, True
-        at += 1
-    return at, doubled
+def _is_at(data: Bytes, at: int, end: int, separator: Bytes) -> bool:
+    size = 0
+    while size < len(separator) and at + size < end and byte_at(data, at + size) == separator[size]:
+        size += 1
+    return size == len(separator)
 
 
 @kernel
@@ -180,12 +228,16 @@ def _split(
     data: Bytes,
     line_starts: Ints,
     line_ends: Ints,
-    separator: int,
+    separator: Bytes,
     quoting: bool,
+    escape: int,
+    keeps_empty: bool,
+    is_exact: bool,
     padded: bool,
     multiline: bool,
     is_last: bool,
     targets: Ints,
+    least: int,
     names: Flags,
     starts: OutGrid,
     ends: OutGrid,
@@ -197,34 +249,42 @@ def _split(
     Returns the records and lines used.
     """
     count = first = 0
+    lead, size = byte_at(separator, 0), len(separator)
     while first < len(line_starts) and count < records.shape[1]:
         line, at, fields, verdict, filled, named = first, line_starts[first], 0, _BLANK, 0, 0
         while at <= line_ends[line]:
-            while padded and at < line_ends[line] and byte_at(data, at) == _SPACE:
+            while padded and at < line_ends[line] and byte_at(data, at) == SPACE:
                 at += 1
-            start, doubled, field_line = at, False, line
-            if quoting and at < line_ends[line] and byte_at(data, at) == _QUOTE:
+            start, has_escapes, field_line = at, False, line
+            if quoting and at < line_ends[line] and byte_at(data, at) == QUOTE:
                 limit = min(line_ends[-1 if multiline else line], at + MAX_LINE_BYTES)
-                start, (end, doubled) = at + 1, _closing_quote(data, at + 1, limit)
+                start, (end, has_escapes) = at + 1, closing_quote(data, at + 1, limit, escape)
+                has_escapes |= keeps_empty and start == end
                 while end > line_ends[line]:
                     line += 1
                 at = end + 1
-                while at < line_ends[line] and byte_at(data, at) == _SPACE != separator:
+                while at < line_ends[line] and byte_at(data, at) == SPACE != lead:
                     at += 1
-                if end == limit or (at < line_ends[line] and byte_at(data, at) != separator):
+                stop = line_ends[line]
+                if end == limit or (at < stop and not _is_at(data, at, stop, separator)):
                     has_room = line_ends[-1] - start < MAX_LINE_BYTES
                     may_go_on = multiline and not is_last and end == line_ends[-1] and has_room
                     verdict = _UNFINISHED if may_go_on else _STRAY_QUOTE
                     break
             else:
-                while at < line_ends[line] and byte_at(data, at) != separator:
+                stop = line_ends[line]
+                while True:
+                    while at < stop and byte_at(data, at) != lead:
+                        at += 1
+                    if size == 1 or at == stop or _is_at(data, at, stop, separator):
+                        break
                     at += 1
                 end = at
             if fields < len(targets) and targets[fields] >= 0:
                 starts[targets[fields], count] = start
-                ends[targets[fields], count] = -end if doubled else end
-                escaped[targets[fields]] |= doubled
-            while start < end and byte_at(data, start) <= _SPACE:
+                ends[targets[fields], count] = -end if has_escapes else end
+                escaped[targets[fields]] |= has_escapes
+            while start < end and byte_at(data, start) <= SPACE:
                 start += 1
             if start < end:
                 verdict, filled = _WHOLE if fields < len(targets) else _TOO_MANY, filled + 1
@@ -233,11 +293,21 @@ def _split(
             if fields >= len(targets) and line > field_line:
                 verdict = _TOO_MANY  # Going on could take each line to the end of the file.
                 break
-            at, fields = at + 1, fields + 1
+            at, fields = at + size, fields + 1
         if verdict == _UNFINISHED:
             break
-        if verdict == _WHOLE and fields < len(targets):
+        if (
+            verdict == _BLANK
+            and is_exact
+            and fields >= least
+            and line_starts[first] < line_ends[line]
+        ):
+            verdict = _WHOLE
+        if verdict == _WHOLE and fields < least:
             verdict = _TOO_FEW
+        for field in range(fields, len(targets) if verdict == _WHOLE else 0):
+            if targets[field] >= 0:
+                starts[targets[field], count] = ends[targets[field], count] = 0
         records[0, count], records[1, count] = first, verdict
         records[2, count] = named > 1 or (named == 1 and filled <= 2)
         # The later lines of a record that makes no sense get their own chance.

@@ -1,17 +1,16 @@
 """Finding the header, and the separator, of a CSV or TSV file."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shardmill.errors import InputError
 from shardmill.records.compression import decompressed
 from shardmill.schema.source import Source
-from shardmill.sources.batch import fold
+from shardmill.sources.batch import fold, unique_names
 from shardmill.sources.faults import BadFile
-from shardmill.sources.formats import Columns
+from shardmill.sources.formats.dialect import Dialect
 from shardmill.sources.lines import NOT_UTF8, LineReader, Lines, as_utf8
 from shardmill.sources.splits import InputFile
 
@@ -20,14 +19,11 @@ _BLOCK_BYTES, _BLOCK_LINES = 64 << 10, 1 << 16
 _SEP_LINE = re.compile(r"sep=.")  # Excel's way to name the separator.
 _LONGEST_SEARCHED = 1 << 20
 _VALUE = re.compile(r"[-+.]*(\d.*)?|true|false|yes|no|on|off|[tfyn]|n/?a|nan|null|none|inf")
-_DATA = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?|\d{1,4}[-/.]\d\d?[-/.]\d.*|true|false")
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})")
 
 
 class Header(NamedTuple):
     names: list[str]
-    separator: str
-    quoting: bool
+    dialect: Dialect
     padded: bool
     """Whether spaces follow each separator."""
     text: bytes
@@ -49,33 +45,37 @@ def find_header(
     if head is None:
         return None
     where, is_tsv = str(file.location), separators[0] == "\t"
-    separators = source.separator or separators
+    candidates = [source.separator] if source.separator else separators
+    dialects = [Dialect(s, escape=source.escape) for s in candidates]
     folded = {fold(name) for name in source.columns or wanted}
-    if not source.columns and _only_first_names_all(texts, separators, folded):
+    if not source.columns and _only_first_names_all(texts, dialects, folded):
         texts = texts[:1]  # Cutting up the others would take longer than reading a small file.
-    rows = _tables(texts, separators)
+    tables = {dialect: list(map(dialect.cells, texts)) for dialect in dialects}
     if source.columns:
-        widths = {s: Counter(map(len, rows[s]))[len(source.columns)] for s in separators}
-        separator = max(separators, key=widths.__getitem__)
-        named = (i for i, row in enumerate(rows[separator]) if set(map(fold, row)) >= folded)
+        widths = range(min(source.min_fields or len(folded), len(folded)), len(source.columns) + 1)
+        dialect = max(tables, key=lambda d: sum(len(row) in widths for row in tables[d]))
+        named = (i for i, row in enumerate(tables[dialect]) if set(map(fold, row)) >= folded)
         line = next(named, -1)
     else:
-        candidates = [(s, line) for line in range(len(texts)) for s in separators]
-        separator, line = max(candidates, key=lambda c: _likeness(rows[c[0]][c[1]], folded))
-        if not _likeness(rows[separator][line], folded)[0]:
+        places = [(dialect, line) for line in range(len(texts)) for dialect in dialects]
+        dialect, line = max(places, key=lambda at: _likeness(tables[at[0]][at[1]], folded))
+        if not _likeness(tables[dialect][line], folded)[0]:
             raise _no_header(head, texts, wanted, where)
+    rows = tables[dialect]
+    text = texts[line] if line >= 0 else next((text for text in texts if text.strip()), "")
+    may_be_raw = is_tsv and dialect.separator == "\t" and not source.escape
+    is_quoted = not may_be_raw or dialect.is_all_quoted(text)
+    dialect = dialect._replace(quoting=is_quoted if source.quoting is None else source.quoting)
     if line < 0:
-        first = next((text for text in texts if text.strip()), "")
-        quoting = _is_quoted(first, separator, is_tsv, source)
         skipped = 1 if _SEP_LINE.fullmatch(texts[0]) else 0
-        return Header(list(source.columns), separator, quoting, False, b"", skipped)
+        return Header(list(source.columns), dialect, False, b"", skipped)
 
-    text, names = texts[line], rows[separator][line]
+    names = dialect.cells(text) if source.quoting is False else rows[line]
     if head.not_utf8[line]:
         raise InputError(f"{where}, line {line + 1}: {NOT_UTF8}")
     # A file that was joined from two has rows between its headers, and those are no title.
     alike = min(_likeness(names, folded)[0], 2)
-    for above, row in enumerate(rows[separator][:line], 1):
+    for above, row in enumerate(rows[:line], 1):
         matches, filled = _likeness(row, folded)
         if matches >= alike and filled > 1:
             raise InputError(
@@ -83,34 +83,11 @@ def find_header(
                 "save each table as a file of its own"
             )
     width = max(sum(map(bool, names)), 2)
-    if any(sum(map(bool, row)) >= width for row in rows[separator][:line]):
+    if any(sum(map(bool, row)) >= width for row in rows[:line]):
         raise InputError(f"{where} has full rows above its header on line {line + 1}: remove them")
-    padded = len(names) > 1 and text.count(f"{separator} ") >= len(names) - 1
-    quoting = _is_quoted(text, separator, is_tsv, source)
+    padded = len(names) > 1 and text.count(f"{dialect.separator} ") >= len(names) - 1
     own_line = head.spans.bytes_at(line)
-    return Header(list(source.columns) or names, separator, quoting, padded, own_line, line + 1)
-
-
-def guess_header(file: InputFile, source: Source, separators: str) -> Columns:
-    """With no names to look for: the first full row, if it looks unlike the data below it."""
-    head, texts = _read_head(file, source)
-    if head is None or not (texts := [text for text in texts if text.strip()]):
-        return [], {}
-    if head.not_utf8.any():
-        raise InputError(f"{file.location} is not UTF-8: pass --encoding, such as cp1252")
-    tables = _tables(texts, separators)
-    separator = max(tables, key=lambda separator: _evenness(tables[separator]))
-    width = _evenness(tables[separator])[2]
-    rows = [row for row in tables[separator] if len(row) == width and any(row)]
-    keys: dict[str, Any] = {}
-    if separator != "," and any(_DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row):
-        keys["decimal"] = ","
-    # A spreadsheet pads a title to the full width.
-    first = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > min(1, width - 1)), 0)
-    if rows and _is_header(rows[first], rows[first + 1 :]):
-        return [name for name in rows[first] if name], keys
-    names = [f"c{number}" for number in range(1, width + 1)]
-    return names, keys | {"columns": names}
+    return Header(list(source.columns) or names, dialect, padded, own_line, line + 1)
 
 
 def is_later_header(header: Header, indices: list[int], line: bytes, is_typed: bool) -> bool:
@@ -119,12 +96,14 @@ def is_later_header(header: Header, indices: list[int], line: bytes, is_typed: b
     `is_typed` says that some column in use is not text, so a row of words alone is no data.
     """
     text = line.decode(errors="replace")
-    cells = [fold(cell) for cell in _cells_of(text, header.separator)]
+    cells = [fold(cell) for cell in header.dialect.cells(text)]
     filled, wanted = list(filter(None, cells)), {fold(header.names[at]): at for at in indices}
     known = {*filled} & {*map(fold, header.words)}
     has_value = any(map(_VALUE.fullmatch, {*filled} - {*map(fold, header.names)}))
     has_gap = not all(cells[at] for at in indices if at < len(cells))
-    are_words = len({*filled}) == len(filled) and not (has_value or has_gap)
+    are_words = (len({*filled}) == len(filled) or cells == [*map(fold, header.names)]) and not (
+        has_value or has_gap
+    )
     is_sure = len(known) > 1 or is_typed or line == header.text
     is_alike = known and is_sure and are_words and 2 * len(known) >= len(filled)
     if all(cells[at : at + 1] == [name] for name, at in wanted.items()):
@@ -154,50 +133,22 @@ def _read_head(file: InputFile, source: Source) -> tuple[Lines | None, list[str]
     return head, [line[:_LONGEST_SEARCHED].decode(errors="replace") for line in lines]
 
 
-def _tables(texts: list[str], separators: str) -> dict[str, list[list[str]]]:
-    return {separator: [_cells_of(text, separator) for text in texts] for separator in separators}
-
-
-def _cells_of(text: str, separator: str) -> list[str]:
-    try:
-        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=separator != " "), [])
-    except csv.Error:
-        cells = text.split(separator)
-    return [cell.strip() for cell in cells]
-
-
-def _evenness(rows: list[list[str]]) -> tuple[bool, int, int]:
-    """Whether the rows are split at all, how many have the usual width, and that width."""
-    count, width = max((count, width) for width, count in Counter(map(len, rows)).items())
-    return width > 1, count, width
-
-
-def _is_header(row: list[str], below: list[list[str]]) -> bool:
-    names = [cell for cell in row if cell]
-    repeats = any(
-        a == b != "" for other in below if other != row for a, b in zip(row, other, strict=True)
-    )
-    return not (repeats or any(map(_DATA.fullmatch, names)))
-
-
 def _likeness(cells: list[str], folded: set[str]) -> tuple[int, int]:
-    matches = len(folded.intersection(map(fold, cells)))
-    return matches, sum(map(bool, cells)) if matches else 0
+    names = list(filter(None, cells))
+    spellings = {
+        *names,
+        *unique_names(names),
+        *(f"{n}_1" for n, k in Counter(names).items() if k > 1),
+    }
+    matches = len(folded.intersection(map(fold, spellings)))
+    return matches, len(names) if matches else 0
 
 
-def _only_first_names_all(texts: list[str], separators: str, folded: set[str]) -> bool:
+def _only_first_names_all(texts: list[str], dialects: list[Dialect], folded: set[str]) -> bool:
     words = re.findall(r"[^\W_]+", " ".join(folded))
     if any(all(word in text for word in words) for text in map(str.casefold, texts[1:])):
         return False
-    return any(folded <= set(map(fold, _cells_of(texts[0], s))) for s in separators)
-
-
-def _is_quoted(text: str, separator: str, is_tsv: bool, source: Source) -> bool:
-    if source.quoting is not None:
-        return source.quoting
-    cells = [cell for cell in text.split(separator) if cell]
-    all_quoted = bool(cells) and all(len(c) > 1 and c[0] == c[-1] == '"' for c in cells)
-    return not is_tsv or separator != "\t" or all_quoted
+    return any(folded <= set(map(fold, dialect.cells(texts[0]))) for dialect in dialects)
 
 
 def _no_header(head: Lines, texts: list[str], wanted: Collection[str], where: str) -> InputError:
