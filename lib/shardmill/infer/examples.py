@@ -2,41 +2,100 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.errors import InputError, require
-from shardmill.infer.leaves import unseen_value
 from shardmill.infer.proposal import Guess, Proposal
 from shardmill.kernels.arrays import Spans, Strings, not_utf8
-from shardmill.records.examples import Examples
+from shardmill.records.examples import MOST_CELLS, DecodeError, Examples, Flat
+from shardmill.records.wire import KIND_TAGS
+from shardmill.schema.feature import Kind
 from shardmill.schema.pbtxt import SEQUENCE_PARENT
-from shardmill.schema.source import Source
+from shardmill.schema.schema import RecordType
+
+
+@dataclass
+class Usage:
+    """How some records use one key."""
+
+    kinds: set[Kind] = field(default_factory=set)
+    """Of its values."""
+    empty_kind: Kind = "bytes"
+    stepped: bool = False
+    is_binary: bool = False
+    records: int = 0
+    """How many have it."""
+    has_empty: bool = False
+    has_several: bool = False
+
+    def add(self, flat: Flat) -> None:
+        for kind, tag in KIND_TAGS.items():
+            if len(counts := flat.counts[flat.kinds == tag]):
+                self.kinds |= {kind} if counts.any() else set()
+                self.empty_kind = kind
+        self.stepped |= flat.steps is not None
+        self.records += int(flat.present.sum())
+        self.has_empty |= not (flat.counts if self.stepped else flat.counts[flat.present]).all()
+        self.has_several |= bool((flat.counts > 1).any())
+        if flat.values.type == pa.large_binary() and not self.is_binary:
+            self.is_binary = bool(not_utf8(Strings.of(flat.values)).any())
+
+    @property
+    def type(self) -> str:
+        kinds = self.kinds or {self.empty_kind}
+        if "bytes" in kinds:
+            return "bytes" if self.is_binary else "string"
+        return "float32" if "float" in kinds else "int64"
+
+
+class Survey:
+    """The keys of all the records that it has been given."""
+
+    def __init__(self) -> None:
+        self.usages: dict[str, Usage] = {}
+        self.records, self.is_damaged = 0, False
+
+    def add(self, records: Spans) -> None:
+        """A few at a time where keys are many or still unknown: each takes room in each record."""
+        while records.size:
+            count = min(MOST_CELLS // (len(self.usages) + 1), 4 * self.records + 256, 1 << 12)
+            examples = Examples.with_all_keys(records.take(slice(count)), self.usages)
+            for key in filter(examples.has, examples.keys):
+                self.usages.setdefault(key, Usage()).add(examples.flat(key))
+            self.records += len(examples.damaged)
+            self.is_damaged |= bool(examples.damaged.any())
+            records = records.take(slice(count, None))
+
+    @property
+    def record(self) -> RecordType:
+        return "sequence_example" if any(u.stepped for u in self.usages.values()) else "example"
+
+    def feature_keys(self, key: str) -> dict[str, Any]:
+        """Those of a feature that holds every value seen."""
+        usage = self.usages[key]
+        keys: dict[str, Any] = {"type": usage.type}
+        if usage.stepped:
+            return keys | {"shape": [None] * (1 + (usage.has_several or usage.has_empty))}
+        if usage.has_several:
+            return keys | _list_keys(self.record)
+        is_missing = usage.has_empty or usage.records < self.records
+        return keys | ({"nullable": True} if is_missing else {})
 
 
 def add_example_features(proposal: Proposal, records: Spans) -> None:
-    keys: list[str] = []
-    while more := [key for key in Examples(records, keys).other_keys() if key not in keys]:
-        keys += more
-    examples = Examples(records, keys)
-    if any(map(examples.is_stepped, keys)):
-        proposal.record = "sequence_example"
-    for key in sorted(keys):
-        stepped = examples.is_stepped(key)
-        lists, _ = examples.read(key, (None,) if stepped else (), "bytes")
-        groups = lists.flatten() if stepped else lists
-        values, counts = groups.flatten(), pc.min_max(groups.value_lengths().fill_null(0)).as_py()
-        guess = Guess({"type": _type_of(values)})
-        if stepped:
-            guess.keys["shape"] = [None] if counts == {"min": 1, "max": 1} else [None, None]
-        elif counts["max"] > 1:
-            guess.keys |= _list_keys(proposal)
-        elif counts["min"] == 0:
-            guess.keys["default"] = unseen_value(guess, values, Source())
-            guess.notes.append("sometimes missing" if len(values) else "no value seen")
-        proposal.features[key] = guess
+    survey = Survey()
+    try:
+        survey.add(records)
+    except DecodeError as error:
+        raise InputError(f"{error}: write the pipeline file for those that you need") from None
+    proposal.record = survey.record
+    for key, usage in sorted(survey.usages.items()):
+        guess = proposal.features[key] = Guess(survey.feature_keys(key))
+        if "nullable" in guess.keys:
+            guess.notes.append("sometimes missing" if usage.kinds else "no value seen")
 
 
 def add_metadata_features(proposal: Proposal, text: str, where: str) -> None:
@@ -63,9 +122,9 @@ def add_metadata_features(proposal: Proposal, text: str, where: str) -> None:
             guess.keys["shape"] = sizes
         elif feature.HasField("shape") or feature.value_count.max == 1:
             # Such a schema counts a feature as present even where it holds no value.
-            guess.keys["default"] = "" if type_ == "string" else -1
+            guess.keys["nullable"] = True
         else:
-            guess.keys |= _list_keys(proposal)
+            guess.keys |= _list_keys(proposal.record)
         proposal.features[feature.name] = guess
     for feature in _in_use(steps, types):
         proposal.features[feature.name] = Guess(
@@ -77,11 +136,5 @@ def _in_use(features: Iterable[Any], types: Iterable[int]) -> list[Any]:
     return [feature for feature in features if feature.type in types and not feature.deprecated]
 
 
-def _list_keys(proposal: Proposal) -> dict[str, Any]:
-    return {"shape": [None]} | ({"context": True} if proposal.record != "example" else {})
-
-
-def _type_of(values: pa.Array) -> str:
-    if values.type == pa.large_binary():
-        return "bytes" if not_utf8(Strings.of(values)).any() else "string"
-    return "int64" if values.type == pa.int64() else "float32"
+def _list_keys(record: str) -> dict[str, Any]:
+    return {"shape": [None]} | ({"context": True} if record != "example" else {})

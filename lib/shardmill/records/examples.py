@@ -1,7 +1,7 @@
 """Serialized Examples and SequenceExamples, ours or anyone's, read as Arrow lists."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, KeysView
 from typing import NamedTuple
 
 import numpy as np
@@ -28,13 +28,15 @@ from shardmill.schema.schema import arrow_type
 
 _BYTES, _FLOAT, _INT = KIND_TAGS["bytes"], KIND_TAGS["float"], KIND_TAGS["int64"]
 _MOST_OTHER_KEYS = 1 << 14
+MOST_CELLS = 1 << 21
+"""How many keys times records to read at once."""
 
 
 class DecodeError(ValueError):
     """Records do not hold what their schema says. The caller knows which file they are from."""
 
 
-class _Flat(NamedTuple):
+class Flat(NamedTuple):
     """One key's values, in groups: one group for each record, or for each step."""
 
     values: pa.Array
@@ -74,6 +76,19 @@ class Examples:
         if self.damaged.any():
             raise DecodeError("a record is not a valid Example")
 
+    @classmethod
+    def with_all_keys(cls, records: Spans, known: Iterable[str] = ()) -> Examples:
+        examples = cls(records, known)
+        while more := [key for key in examples.other_keys() if key not in examples.keys]:
+            if len(examples.keys) + len(more) > _MOST_OTHER_KEYS:
+                raise DecodeError(f"the records have more than {_MOST_OTHER_KEYS:,} different keys")
+            examples = cls(records, [*examples.keys, *more])
+        return examples
+
+    @property
+    def keys(self) -> KeysView[str]:
+        return self._index.keys()
+
     def other_keys(self) -> list[str]:
         """Some of the keys that were not asked for; none only if there are none."""
         keys = self._others.gather().to_arrow().unique().to_pylist()
@@ -94,6 +109,10 @@ class Examples:
                 has = (flat.kinds == tag) & (flat.counts > 0)
                 forms |= (has if flat.steps is None else any_in(has, flat.steps)) << bit
         return forms | flat.present << 6
+
+    def flat(self, key: str) -> Flat:
+        """A key's values as they are stored, whatever their kinds and numbers."""
+        return self._flat(key, "bytes", self.is_stepped(key), np.zeros(len(self.damaged), bool))
 
     def read(self, key: str, inner: tuple[int | None, ...], kind: Kind) -> tuple[pa.Array, Flags]:
         """A key's values as lists with the `inner` dimensions, and the records that do not fit.
@@ -141,7 +160,7 @@ class Examples:
             return None, unfit
         return list_array(offsets_of(counts), nested(items, levels), present), unfit
 
-    def _flat(self, key: str, kind: Kind, stepped: bool, skipped: Flags) -> _Flat:
+    def _flat(self, key: str, kind: Kind, stepped: bool, skipped: Flags) -> Flat:
         index, records = self._index.get(key, self._rows - 1), slice(len(skipped))
         own, other = ((index + self._rows * part, records) for part in (stepped, not stepped))
         starts = self._starts[own]
@@ -160,9 +179,9 @@ class Examples:
         values, other_kind = _values(kinds, counts, sizes, out[: sizes.sum()], edges, kind)
         if steps is None:
             self.damaged |= kinds == scan.DAMAGED
-            return _Flat(values, counts, None, present & (kinds > 0), unfit | other_kind, kinds)
+            return Flat(values, counts, None, present & (kinds > 0), unfit | other_kind, kinds)
         self.damaged |= any_in(kinds == scan.DAMAGED, steps)
-        return _Flat(values, counts, steps, present, unfit | any_in(other_kind, steps), kinds)
+        return Flat(values, counts, steps, present, unfit | any_in(other_kind, steps), kinds)
 
 
 def read_column(

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import BinaryIO, cast
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from shardmill.kernels.arrays import Spans, empty, filled_part
+from shardmill.kernels.arrays import Spans, Strings, empty, filled_part
 from shardmill.kernels.crc import masked_crc
 from shardmill.kernels.jit import Bytes, Ints, OutBytes, OutInts, helper, kernel
 from shardmill.kernels.memory import load_word, put_byte, shift_right, store_word
@@ -25,6 +27,20 @@ class FramingError(ValueError):
 def frame(records: Spans) -> None:
     """Fill the room that `assemble` left around the records: their buffer is then a TFRecord."""
     _frame(*records)
+
+
+def with_room(records: pa.Array) -> Spans:
+    """A copy of some byte strings, with the room around each that `frame` fills."""
+    header, footer, nothing = (pa.scalar(bytes(n), pa.large_binary()) for n in (HEADER, FOOTER, 0))
+    padded = pc.binary_join_element_wise(header, records.cast(nothing.type), footer, nothing)
+    data, offsets = Strings.of(padded)
+    return Spans(data[: offsets[-1]].copy(), offsets[:-1] + HEADER, offsets[1:] - FOOTER)
+
+
+def starts_a_record(start: bytes) -> bool:
+    """Whether these first bytes of a stream are a length with its CRC."""
+    data = np.frombuffer(start[:HEADER], np.uint8)
+    return len(data) == HEADER and _scan(data, empty(1), empty(1))[2] != _DAMAGED
 
 
 def add_to_checksum(checksum: int, framed: Spans) -> int:

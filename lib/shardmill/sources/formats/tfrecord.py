@@ -1,7 +1,7 @@
 """TFRecord files of Examples or SequenceExamples, whoever wrote them."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmill.kernels.arrays import Spans
 from shardmill.kernels.jit import Flags, Ints
 from shardmill.records.examples import Examples, read_column
-from shardmill.records.framing import read_records
+from shardmill.records.framing import read_records, starts_a_record
 from shardmill.schema.feature import Column, Feature, lengths_key
 from shardmill.sources.batch import Batch, Request, numbered
 from shardmill.sources.faults import Faults, Report
@@ -29,6 +29,9 @@ class TfRecord(Format):
                     batch.ahead = consumed + int(block.ends[-1])
                     yield batch
             consumed += int(block.ends[-1])
+
+    def recognise(self, start: bytes) -> dict[str, Any] | None:
+        return {} if starts_a_record(start) else None
 
 
 def _parse(records: Spans, requests: list[Request], numbers: Ints) -> Iterator[Batch]:
