@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from shardmill.conform.casts import is_text, without_missing
 from shardmill.kernels.arrays import (
+    any_in,
     is_list,
     is_present,
     list_parts,
@@ -72,7 +73,7 @@ class JsonCursor:
                 values.starts[here], values.ends[here] = members.starts, members.ends
                 self._depths = self._depths.copy()
                 self._depths[here] += 1
-        self._values = values
+        self._values, self._is_in_map = values, np.zeros(len(values.starts), bool)
         are_all_there = isinstance(depths, int) and depths == goal
         self._short = None if are_all_there else values.is_given & (self._depths < goal)
         arrived = values.is_given if self._short is None else values.is_given & ~self._short
@@ -81,15 +82,21 @@ class JsonCursor:
     def items(self, innermost: bool) -> Items:
         values, entries = self._values, self._walk.column.entries
         present = values.is_given & ~values.starts_with(json_scan.N)
-        if entries and innermost:
+        if not entries:
+            is_map = np.zeros_like(present)
+        elif innermost:
             is_map = values.starts_with(json_scan.OPEN_OBJECT)
-            self.report(present & ~is_map, "is not an object, so it has no `entries`")
-            offsets, items = values.items(json_scan.OPEN_OBJECT, keys=entries == "keys")
+            may_be_list = self._is_in_map & (entries == "values")
+            is_other = ~is_map & ~(values.starts_with(json_scan.OPEN_ARRAY) & may_be_list)
+            self.report(present & is_other, "is not an object, so it has no `entries`")
         else:
-            offsets, items = values.items()
+            is_map = _holds_containers(values)
+        offsets, items = _json_items(values, is_map, keys=innermost and entries == "keys")
         goal = len(self._walk.path)
         depths = goal if self._short is None else self._depths.repeat(np.diff(offsets))
         inner = JsonCursor(items, depths, self._walk, self.report.within(offsets))
+        if entries:
+            inner._is_in_map = (is_map | self._is_in_map).repeat(np.diff(offsets))
         return Items(offsets, present, inner)
 
     def leaves(self) -> pa.Array:
@@ -99,6 +106,28 @@ class JsonCursor:
             self.report(self._short & ~values.starts_with(json_scan.N), _NO_FIELDS)
             values = Json(values.data, *(np.where(self._short, ABSENT, b) for b in values[1:]))
         return values.texts(self.report, containers=self._walk.column.is_json)
+
+
+def _holds_containers(values: Json) -> Flags:
+    """The objects that can be maps of lists or of maps. Any other is a list of one map."""
+    offsets, members = values.items(json_scan.OPEN_OBJECT)
+    openings = (json_scan.OPEN_OBJECT, json_scan.OPEN_ARRAY, json_scan.N)
+    is_scalar = ~np.any([members.starts_with(opening) for opening in openings], axis=0)
+    return values.starts_with(json_scan.OPEN_OBJECT) & ~any_in(is_scalar, offsets)
+
+
+def _json_items(values: Json, is_map: Flags, keys: bool) -> tuple[Ints, Json]:
+    """The keys or values of the maps, and the elements of the other values."""
+    if not is_map.any():
+        return values.items()
+    counts, parts = np.zeros(len(is_map), np.int64), []
+    for rows, opening in ((is_map, json_scan.OPEN_OBJECT), (~is_map, json_scan.OPEN_ARRAY)):
+        offsets, items = values.take(rows).items(opening, keys=keys and rows is is_map)
+        counts[rows] = np.diff(offsets)
+        parts.append(items[1:])
+    bounds, in_map = np.empty((2, counts.sum()), np.int64), is_map.repeat(counts)
+    bounds[:, in_map], bounds[:, ~in_map] = parts
+    return offsets_of(counts), Json(values.data, *bounds)
 
 
 class ArrowCursor:

@@ -34,14 +34,19 @@ _TIME_NAME = re.compile(r"(^|[_. ])(ts|time|timestamp|date|datetime|at)([_. ]m?s
 _DATE_NAME = re.compile(r"date|day|time|(^|[_ ])(ts|at|on)$", re.IGNORECASE)
 _SERIAL_DAYS = (20_000, 60_000)  # The years 1954 to 2064, as a spreadsheet counts them.
 _NUMERIC_DATES = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
-_WORDED_DATES = ("%d-%b-%y", "%d %b %y", "%d/%b/%y", "%b %d, %y", "%d%b%Y", "%d-%b-%Y", "%b %d, %Y")
+_SHORT_DATES = ("%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d.%m.%y", "%y.%m.%d")
+_WORDED_DATES = ("%d-%b-%y", "%d %b %y", "%d/%b/%y", "%b %d, %y", "%d%b%Y")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _TIME_FORMATS = [
     "%d/%b/%Y:%H:%M:%S %z",
     "%a, %d %b %Y %H:%M:%S %z",
-    *(date + clock for date in _NUMERIC_DATES + _WORDED_DATES for clock in _CLOCKS),
+    *(date + clock for date in _NUMERIC_DATES + _SHORT_DATES + _WORDED_DATES for clock in _CLOCKS),
 ]
-_TIME_SIGN = r"(?i)\d{4}[-/.T:]\d|[-/. ]\d{4}\b|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec"
+_TIME_SIGN = (
+    r"(?i)\d{4}[-/.T:]\d|[-/. ]\d{4}\b|\d/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
+    r"|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec"
+)
+_YEAR_1000_MS = -30_610_224_000_000  # `%Y` also takes a year of two digits, as that very year.
 _YEAR_1990_S, _YEAR_2100_S = 631_152_000, 4_102_444_800
 
 
@@ -185,7 +190,8 @@ def _epoch_format(name: str, reals: Floats) -> str | None:
 
 def _time(texts: pa.Array, source: Source) -> Guess | None:
     def fits(format_: str | None, some: pa.Array) -> bool:
-        return not to_epoch_ms(some, format_, source, Report.unheeded(len(some))).null_count
+        times = to_epoch_ms(some, format_, source, Report.unheeded(len(some)))
+        return not times.null_count and (not format_ or numbers_of(times).min() >= _YEAR_1000_MS)
 
     if not _all(pc.match_substring_regex(texts, _TIME_SIGN)):
         return None

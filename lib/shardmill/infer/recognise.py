@@ -102,7 +102,7 @@ def _kind_of(start: bytes, file: InputFile, given: Source) -> Keys:
         # Damaged JSON has commas too.
         is_json = named in ("json", "jsonl") and text.lstrip()[:1] in b"{["
         keys = None if is_json and keys and keys["format"] in _LOOSE_FORMATS else keys
-    if not (keys or named):
+    if not (keys or chosen or named in _BINARY_FORMATS or (named and is_text)):
         raise InputError(_unknown(file, text, is_text))
     keys = keys or {"format": named}
     keys.pop("separator", None)  # `Format.columns` tells that, file by file.
