@@ -51,12 +51,18 @@ def build_parser() -> ArgumentParser:
     _add_pipeline(daily)
 
     spec = command("spec", "show", "print the feature spec")
-    spec.add_argument("target", metavar="PIPELINE_OR_DATASET")
+    spec.add_argument("target", help="a pipeline file, a dataset, or any tool's TFRecord files")
+    spec.add_argument("--all", action="store_true", help="infer from every record of such files")
     spec.add_argument("--format", choices=["python", "json", "pbtxt"], default="python")
 
     head = command("head", "show", "print records as JSON Lines, in stored order")
-    _add_dataset(head)
+    _add_dataset(head, ", or any tool's TFRecord files")
     _add_amount(head, 10, "records")
+
+    export = command("export", "upkeep", "copy the records to a plain folder, and print its spec")
+    _add_dataset(export)
+    export.add_argument("folder", help="a new or empty folder, for SPLIT/*.tfrecord")
+    export.add_argument("--compression", choices=["none", "gzip", "zlib"], default="none")
 
     _add_dataset(command("files", "show", "print the path of each current shard"))
 
@@ -136,8 +142,8 @@ def _add_days(parser: ArgumentParser) -> None:
     parser.add_argument("--to", dest="end", metavar="DATE", help="the last day, included")
 
 
-def _add_dataset(parser: ArgumentParser) -> None:
-    parser.add_argument("dataset", help="a dataset's folder or URI, or its pipeline file")
+def _add_dataset(parser: ArgumentParser, others: str = "") -> None:
+    parser.add_argument("dataset", help=f"a dataset's folder or URI, or its pipeline file{others}")
     parser.add_argument("--split", help="only this split")
     _add_days(parser)
 

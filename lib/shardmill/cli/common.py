@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 
 from shardmill.api import Dataset, load
+from shardmill.dataset.store import Store
 from shardmill.schema.pipeline import Pipeline
 
 
@@ -13,6 +14,11 @@ def is_pipeline_file(target: str) -> bool:
 
 def dataset_path(target: str) -> str:
     return Pipeline.from_file(target).output_path if is_pipeline_file(target) else target
+
+
+def is_ours(target: str) -> bool:
+    """Whether it is a pipeline file or a dataset, and not other TFRecord files."""
+    return is_pipeline_file(target) or bool(Store(target).versions())
 
 
 def selected(arguments: Namespace) -> Dataset:

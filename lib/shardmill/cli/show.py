@@ -4,12 +4,14 @@ import json
 import math
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import Any
 
 from shardmill.api import Dataset, load
-from shardmill.cli.common import dataset_path, is_pipeline_file, say, selected
+from shardmill.cli.common import dataset_path, is_ours, is_pipeline_file, say, selected
 from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Store, as_day, day_name
+from shardmill.errors import InputError, PipelineError
 from shardmill.schema.pbtxt import pbtxt_source
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import Schema
@@ -19,7 +21,10 @@ from shardmill.stats.report.wording import size_of
 
 def spec(arguments: Namespace) -> None:
     target = arguments.target
-    schema = (Pipeline.from_file(target) if is_pipeline_file(target) else load(target)).schema
+    if is_ours(target):
+        schema = (Pipeline.from_file(target) if is_pipeline_file(target) else load(target)).schema
+    else:
+        schema = _schema_of_files(target, scan_all=arguments.all)
     formats = {"python": python_source, "pbtxt": pbtxt_source}
     if arguments.format == "json":
         print(json.dumps(_schema_facts(schema), indent=2))
@@ -27,18 +32,54 @@ def spec(arguments: Namespace) -> None:
         print(formats[arguments.format](schema))
 
 
+def _schema_of_files(target: str, *, scan_all: bool) -> Schema:
+    from shardmill.infer.record_files import RecordFiles
+
+    found = RecordFiles([target], scan_all=scan_all)
+    schema = found.schema()
+    if found.is_sampled and not found.contents:
+        say(f"This fits a sample of {found.survey.records:,} records; --all reads every one.")
+    return schema
+
+
 def head(arguments: Namespace) -> None:
-    from shardmill.dataset.shard_reader import decode_shard
     from shardmill.records.json_rows import json_rows
 
-    dataset = selected(arguments)
-    dataset.check_labels()
     left = math.inf if arguments.all else arguments.n
-    for batch in (b for shard in dataset.shards for b in decode_shard(shard, dataset.schema)):
+    for batch in (_rows_of_dataset if is_ours(arguments.dataset) else _rows_of_files)(arguments):
         rows = json_rows(batch.slice(0, min(left, len(batch))))
         sys.stdout.writelines(f"{row}\n" for row in rows)
         if not (left := left - len(rows)):
             break
+
+
+def _rows_of_dataset(arguments: Namespace) -> Iterator[Any]:
+    from shardmill.dataset.shard_reader import decode_shard
+
+    dataset = selected(arguments)
+    dataset.check_labels()
+    return (batch for shard in dataset.shards for batch in decode_shard(shard, dataset.schema))
+
+
+def _rows_of_files(arguments: Namespace) -> Iterator[Any]:
+    import pyarrow as pa
+
+    from shardmill.infer.record_files import RecordFiles, Unforeseen, read_rows
+
+    found = RecordFiles([arguments.dataset], scan_all=arguments.all)
+    if arguments.split or arguments.start or arguments.end:
+        raise PipelineError(
+            f"--split, --from and --to select from a dataset, and {arguments.dataset} is none: "
+            "name the folders or files instead"
+        )
+    columns, partitions = None if found.holds_bytes else found.columns(), found.partitions()
+    try:
+        for file in found.files:
+            yield from map(pa.record_batch, read_rows(file, columns, partitions, are_all=True))
+    except Unforeseen as problem:
+        is_sampled = found.is_sampled and not found.contents
+        way = "use --all, which reads every record first" if is_sampled else "name fewer files"
+        raise InputError(f"{problem}: {way}") from None
 
 
 def files(arguments: Namespace) -> None:
@@ -86,14 +127,20 @@ def rejects(arguments: Namespace) -> None:
 
 
 def _schema_facts(schema: Schema) -> dict[str, Any]:
-    stored = {"type", "shape", "default", "role", "encoding"}
+    stored = {"type", "shape", "default", "nullable", "role", "encoding"}
     features = {
         name: feature.model_dump(include=stored)
+        | {"fill": _json_value(feature.filler) if feature.nullable else None}
         | {"keys": [slot.key for slot in schema.slots(name)]}
         | {"feature_list": schema.slots(name)[0].stepped}
         for name, feature in schema.features.items()
     }
     return {"record": schema.record, "features": features}
+
+
+def _json_value(value: Any) -> Any:
+    """JSON has no number for NaN or infinity, so those are given as text."""
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _dataset_facts(dataset: Dataset) -> dict[str, Any]:

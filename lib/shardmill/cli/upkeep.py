@@ -9,6 +9,7 @@ from tqdm import tqdm
 from shardmill.api import load
 from shardmill.cli.common import dataset_path, say, selected
 from shardmill.dataset.run import now
+from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Store
 from shardmill.dataset.vacuum import find_garbage
 from shardmill.errors import DatasetError, PipelineError
@@ -29,6 +30,15 @@ def verify(arguments: Namespace) -> None:
     if damaged:
         raise DatasetError(f"{damaged:,} of {shards:,} shards failed the check")
     print(f"All is well: {len(dataset):,} rows in {shards:,} shard{'s' * (shards != 1)}.")
+
+
+def export(arguments: Namespace) -> None:
+    from shardmill.dataset.export import export
+
+    dataset, folder = selected(arguments), Location.of(arguments.folder)
+    spec, files = export(dataset, folder, arguments.compression), len(dataset.shards)
+    say(f"Wrote {len(dataset):,} rows in {files:,} file{'s' * (files != 1)} to {folder}.")
+    print(spec)
 
 
 def vacuum(arguments: Namespace) -> None:

@@ -25,6 +25,8 @@ class Usage:
     """Of its values."""
     empty_kind: Kind = "bytes"
     stepped: bool = False
+    in_context: bool = False
+    """Whether some record has it outside the feature lists."""
     is_binary: bool = False
     records: int = 0
     """How many have it."""
@@ -37,11 +39,17 @@ class Usage:
                 self.kinds |= {kind} if counts.any() else set()
                 self.empty_kind = kind
         self.stepped |= flat.steps is not None
+        self.in_context |= bool((flat.present if flat.steps is None else flat.unfit).any())
         self.records += int(flat.present.sum())
         self.has_empty |= not (flat.counts if self.stepped else flat.counts[flat.present]).all()
         self.has_several |= bool((flat.counts > 1).any())
         if flat.values.type == pa.large_binary() and not self.is_binary:
             self.is_binary = bool(not_utf8(Strings.of(flat.values)).any())
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether no one spec parses it."""
+        return len(self.kinds) > 1 or (self.stepped and self.in_context)
 
     @property
     def type(self) -> str:
