@@ -214,6 +214,8 @@ def test_a_value_past_the_limit_is_passed_without_being_held(monkeypatch, block_
     assert rows_in(text, "a", block_bytes) == ["{}", long[:4096], '{"id": 2}']
     with pytest.raises(BadFile, match="byte 2 "):
         rows_in('{}{"a": 1' + '{"id": 1}' * 2000 + "}", None, block_bytes)
+    with pytest.raises(BadFile, match="byte 1 "):
+        rows_in('["' + "x" * 9000, None, block_bytes)
 
 
 def test_a_row_past_the_limit_is_rejected(mill):
@@ -276,6 +278,13 @@ def test_a_start_that_ends_inside_the_first_document_is_recognised(indent):
     envelope = json.dumps({"shop": "s", "clicks": EVENTS * 100}, indent=indent)
     assert recognised(envelope[:8000]) == {"json": {"records": "clicks"}}
     assert recognised(json.dumps([{"s": "x" * 999}], indent=indent)[:500]) == {"json": {}}
+    assert recognised('{"Records": [' + ",\n".join(TEXTS)) == {"json": {"records": "Records"}}
+
+
+def test_lines_that_are_all_cut_are_rejected_as_lines(mill):
+    mill.log("a.json", "\n".join(text[:-9] for text in TEXTS))
+    with pytest.raises(InputError, match="each object must be whole on one line"):
+        mill.build(ID)
 
 
 @pytest.mark.parametrize("text", ["", "a,b\n1,2\n", "[2026-01-01] up\n", '1,"{""a"": 1}"\n', "{x}"])

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ from shardmill.sources.json_stream import RowReader
 from shardmill.sources.json_values import pick_members
 
 _BOM = b"\xef\xbb\xbf"
-_NOT_ONE_LINE = re.compile(rb'\[\s*(\{\s*["}]|\]\s*$)|\{\s*\n\s*"')
-_MOST_ROWS, _MOST_LEVELS, _MANY_EVENTS = 1 << 16, 3, 50
+_OPENING = re.compile(rb'(\[\s*)?\{\s*"|\[\s*\]\s*$')
+_CUT_LINE = re.compile(rb"[^,\[:\s][ \r]{0,2}\n\{")
+_MOST_ROWS, _MOST_LEVELS, _MOST_KEYS, _MANY_EVENTS = 1 << 16, 3, 20, 50
 
 _AWS_NAMES = {"Records", "logEvents"}
 _LIST_NAMES = re.compile(r"data|(event|record|result|row|hit|value|log|message|doc)s?|entries")
@@ -49,12 +51,11 @@ def layout_of(start: bytes) -> Layout:
     # Among many good lines, one with two objects is just a broken line.
     if in_documents.size > 1.1 * on_lines.size or _opens_on_several_lines(text, in_documents):
         name, objects = "json", in_documents
-    elif on_lines.size and 2 * on_lines.size >= len(lines) - 1:
+    elif on_lines.size and 2 * on_lines.size >= len(lines):
         name, objects = "jsonl", on_lines
-    elif not in_documents.size and _NOT_ONE_LINE.match(text):
-        name, objects = "json", in_documents
-    elif len(lines) == 1 and re.match(rb'\{\s*"', text):
-        name, objects = "jsonl", on_lines
+    elif not in_documents.size and _OPENING.match(text) and not _CUT_LINE.search(text):
+        # The start ends inside the first row.
+        name, objects = "jsonl" if len(lines) == 1 and text[:1] == b"{" else "json", in_documents
     else:
         return Layout(None)
     first = objects.bytes_at(0) if objects.size else text
@@ -98,7 +99,7 @@ def _arrays(
     if isinstance(value, dict) and len(path) < _MOST_LEVELS:
         for key, member in value.items():
             if key and isinstance(member, dict | list):
-                others = [other for other in list(value)[:_MANY_EVENTS] if other != key]
+                others = [other for other in islice(value, _MOST_KEYS) if other != key]
                 yield from _arrays(member, [*path, key], beside + others)
     elif isinstance(value, list) and path:
         is_known = path[-1] in _AWS_NAMES

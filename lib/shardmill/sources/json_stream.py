@@ -109,8 +109,11 @@ class RowReader:
                 self._skip_rest_of(value)
                 if stop == _IN_ROW:
                     yield _rows(head, np.array([0]), np.array([MAX_ROW_BYTES + 1]), np.array([0]))
-            elif stop == _LOST or is_long:
+            elif stop == _LOST:
                 raise _lost(self._place())
+            elif is_long:
+                limit = f"{MAX_ROW_BYTES >> 20} MiB"
+                raise BadFile(f"is not JSON at {self._place()}, or has a string of over {limit}")
             elif self._left:
                 self._fill(self._first_needed())
             elif self._at < len(data):

@@ -75,9 +75,10 @@ def _check_layout(lines: Lines, file: InputFile) -> None:
     """A `.json` name means JSON Lines, but many such files are not."""
     first = lines.spans.take(slice(_START_LINES))
     start = b"\n".join(map(first.bytes_at, range(first.size)))[:_START_BYTES]
-    if (layout := layout_of(start)).format == "json":
-        records = f" and `source.records: {layout.records}`" if layout.records else ""
+    name, path = layout_of(start)
+    if name == "json" or (path and lines.too_long[0]):
+        records = f" and `source.records: {path}`" if path else ""
         raise InputError(
-            f"{file.location} is JSON, but not with one object on each line: "
+            f"{file.location} is JSON, but not with one event on each line: "
             f"set `source.format: json`{records}"
         )

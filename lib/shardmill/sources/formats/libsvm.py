@@ -7,8 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.kernels.arrays import Spans, Strings, as_flags, empty, list_array
-from shardmill.kernels.jit import Bytes, Flags, Ints, OutFlags, OutGrid, OutInts, helper, kernel
-from shardmill.kernels.memory import byte_at
+from shardmill.kernels.jit import (
+    Bytes,
+    Flags,
+    Ints,
+    OutBytes,
+    OutFlags,
+    OutGrid,
+    OutInts,
+    helper,
+    kernel,
+)
+from shardmill.kernels.memory import append, byte_at
 from shardmill.records.compression import decompressed
 from shardmill.schema.source import Source
 from shardmill.sources.batch import Batch, Request, bind
@@ -84,21 +94,23 @@ def _without_comments(lines: Lines) -> Lines:
 
 def _parse(lines: Spans) -> tuple[dict[str, pa.Array], Flags]:
     """The columns, and which lines are malformed."""
-    room = int((lines.ends - lines.starts + 1).sum()) // len("1:1 ")
-    heads, pairs = empty(4 * lines.size).reshape(4, -1), empty(4 * room).reshape(4, -1)
-    offsets, malformed = empty(lines.size + 1), empty(lines.size, bool)
-    _split(*lines, heads, offsets, pairs, malformed)
+    size = int((lines.ends - lines.starts + 1).sum())
+    heads, offsets = empty(4 * lines.size).reshape(4, -1), empty(lines.size + 1)
+    indices, values = (
+        Strings(empty(size, np.uint8), empty(size // len("1:1 ") + 1)) for _ in range(2)
+    )
+    malformed = empty(lines.size, bool)
+    _split(*lines, heads, offsets, *indices, *values, malformed)
 
     def texts(starts: Ints, ends: Ints) -> pa.Array:
         return Spans(lines.data, starts, ends).gather().to_arrow(ends > starts, text=True)
 
-    pairs = pairs[:, : offsets[-1]]
-    return {
-        "label": texts(*heads[:2]),
-        "qid": texts(*heads[2:]),
-        "indices": list_array(offsets, texts(*pairs[:2])),
-        "values": list_array(offsets, texts(*pairs[2:])),
-    }, malformed
+    def lists(items: Strings) -> pa.Array:
+        bounds = items.offsets[: offsets[-1] + 1]
+        return list_array(offsets, Strings(items.data[: bounds[-1]], bounds).to_arrow(text=True))
+
+    columns = {"label": texts(*heads[:2]), "qid": texts(*heads[2:])}
+    return columns | {"indices": lists(indices), "values": lists(values)}, malformed
 
 
 @kernel
@@ -130,11 +142,14 @@ def _split(
     ends: Ints,
     heads: OutGrid,
     offsets: OutInts,
-    pairs: OutGrid,
+    indices: OutBytes,
+    index_offsets: OutInts,
+    values: OutBytes,
+    value_offsets: OutInts,
     malformed: OutFlags,
 ) -> None:
-    """`heads` gets the bounds of each label and qid, and `pairs` those of each index and value."""
-    count = offsets[0] = 0
+    """`heads` gets the bounds of each label and qid, and `offsets` those of its pairs."""
+    count = offsets[0] = index_offsets[0] = value_offsets[0] = 0
     for line in range(len(starts)):
         end = ends[line]
         at = skip_space(data, starts[line], end)
@@ -154,8 +169,12 @@ def _split(
             stop = _word_end(data, colon + 1, end)
             if colon == at or not next_is(data, colon, end, COLON) or stop == colon + 1:
                 break
-            pairs[0, count], pairs[1, count] = at, colon
-            pairs[2, count], pairs[3, count] = colon + 1, stop
+            to = append(indices, index_offsets[count], len(indices), data, at, colon - at)
+            index_offsets[count + 1] = to
+            to = append(
+                values, value_offsets[count], len(values), data, colon + 1, stop - colon - 1
+            )
+            value_offsets[count + 1] = to
             at, count = skip_space(data, stop, end), count + 1
         malformed[line] = at < end and byte_at(data, at) != _HASH
         offsets[line + 1] = count = offsets[line] if malformed[line] else count
