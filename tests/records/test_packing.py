@@ -80,3 +80,13 @@ def test_a_packed_record_whose_nulls_do_not_add_up_is_refused(values, missing):
     stored, row = NULLABLE.as_stored, {"x": values, "x.missing_rows": missing, "_rows": 3}
     with pytest.raises(DecodeError, match="'x' is not what the schema says"):
         Decoder(NULLABLE)(Strings.of(encode(stored, to_columns(stored, [row]))).spans())
+
+
+def test_records_do_not_depend_on_how_many_rows_are_packed_at_once(monkeypatch):
+    rows = [{"x": n if n % 4 else None} for n in range(11)]
+    chunks = [encode_cells(NULLABLE, to_columns(NULLABLE, [row])).spans() for row in rows]
+    whole = pack(NULLABLE, rows)
+    assert len(list(records_of(NULLABLE, chunks))) == 1
+    monkeypatch.setattr("shardmill.records.packing._BATCH_BYTES", 1)
+    assert len(list(records_of(NULLABLE, chunks))) == 4
+    assert pack(NULLABLE, rows) == whole

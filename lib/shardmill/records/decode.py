@@ -1,11 +1,9 @@
 """Records back to Arrow columns of the schema's types."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from shardmill.kernels.arrays import (
@@ -19,15 +17,17 @@ from shardmill.kernels.arrays import (
     not_utf8,
     number_array,
     numbers_of,
-    offsets_of,
 )
-from shardmill.kernels.jit import Bytes, Flags, Ints
+from shardmill.kernels.jit import Bytes, Ints
 from shardmill.records.assemble import encode
 from shardmill.records.examples import DecodeError, Examples, read_column
-from shardmill.records.scan import FIXED, NULLABLE, RAGGED, WORD, read_flat
+from shardmill.records.scan import FIXED, NULLABLE, RAGGED, WORD, count_values, read_flat
 from shardmill.records.wire import FIRST, KIND_TAGS, THIRD
 from shardmill.schema.feature import Column, Feature, batch_rows, kind_of, missing_rows_key
 from shardmill.schema.schema import ROW_COUNT, Schema, arrow_type
+
+type _MissingRows = dict[str, tuple[Ints, Ints]]
+"""By key: the offsets of packed records among the numbers of their null rows, and those."""
 
 
 class Decoder:
@@ -56,10 +56,10 @@ class Decoder:
         examples, is_packed = Examples(records, self._keys), self._schema.rows_per_record > 1
         examples.check()
         held = self._rows_held(examples) if is_packed else np.ones(records.size, np.int64)
-        columns = self._flat_columns(examples, held)
+        columns, missing = self._flat_columns(examples, held)
         for name in (name for name in self._schema.features if name not in self._flat):
             column = self._column(examples, name)
-            columns[name] = self._unpacked(name, column, held, columns) if is_packed else column
+            columns[name] = self._unpacked(name, column, held, missing) if is_packed else column
         in_order = [columns[name] for name in self._schema.features]
         return pa.RecordBatch.from_arrays(in_order, schema=self._arrow_schema)
 
@@ -68,7 +68,9 @@ class Decoder:
         size = max(batch_rows(self._schema.features.values()) // self._schema.rows_per_record, 1)
         return (self(records) for chunk in chunks for records in chunk.slices(size))
 
-    def _flat_columns(self, examples: Examples, held: Ints) -> dict[str, pa.Array]:
+    def _flat_columns(
+        self, examples: Examples, held: Ints
+    ) -> tuple[dict[str, pa.Array], _MissingRows]:
         """Record i holds `held[i]` rows."""
         starts, ends = (grid[: len(self._plan)] for grid in examples.features)
         kinds, _, forms, default_starts, default_ends = self._plan.T
@@ -84,15 +86,19 @@ class Decoder:
         unfit = read_flat(*records, self._plan, self._defaults, out, bounds, lists, extents)
         if unfit >= 0:
             raise _unfit(list(self._flat)[unfit])
-        offsets, columns = iter(lists), dict[str, pa.Array]()
+        offsets, columns = iter(lists), {}
+        missing: _MissingRows = {}
         for (name, feature), extent in zip(self._flat.items(), extents.tolist(), strict=True):
+            if name not in self._schema.features:
+                missing[name] = next(offsets), np.frombuffer(out, np.int64, extent[2], extent[0])
+                continue
             values = _values(name, feature, out, bounds, *extent)
             if not feature.nullable:
                 values = nested(values, [size or next(offsets) for size in feature.shape])
             elif (kept := next(offsets))[-1] < rows:
-                values = self._with_nulls(name, values, kept, held, columns)
+                values = self._with_nulls(name, values, kept, held, missing)
             columns[name] = values
-        return columns
+        return columns, missing
 
     def _column(self, examples: Examples, name: str) -> pa.Array:
         feature = self._stored.features[name]
@@ -116,40 +122,32 @@ class Decoder:
             raise DecodeError("a packed record has an impossible number of rows")
         return held
 
-    def _unpacked(
-        self, name: str, lists: pa.Array, held: Ints, flat: Mapping[str, pa.Array]
-    ) -> pa.Array:
+    def _unpacked(self, name: str, lists: pa.Array, held: Ints, missing: _MissingRows) -> pa.Array:
         feature, (offsets, rows) = self._schema.features[name], list_parts(lists)
         if feature.nullable:
-            return self._with_nulls(name, rows, offsets, held, flat)
+            return self._with_nulls(name, rows, offsets, held, missing)
         lengths = np.diff(offsets)
         if ((lengths != held) & ((lengths > 0) | feature.is_required)).any():
             raise _unfit(name)
         if lengths.all():
             return rows
         given = (lengths > 0).repeat(held)  # Records from before the feature was added lack it.
-        return with_defaults(_spread(rows, given), feature)
+        return with_defaults(rows.take(number_array(given.cumsum() - 1, given)), feature)
 
     def _with_nulls(
-        self, name: str, values: pa.Array, kept: Ints, held: Ints, flat: Mapping[str, pa.Array]
+        self, name: str, values: pa.Array, kept: Ints, held: Ints, missing: _MissingRows
     ) -> pa.Array:
         """A nullable feature's rows, from its values and the records' offsets among them."""
-        present = kept[1:] > kept[:-1]
         if self._schema.rows_per_record > 1:
-            present, firsts = present.repeat(held), offsets_of(held)
-            offsets, numbers = list_parts(flat[missing_rows_key(name)])
-            missing, gaps = numbers_of(numbers), np.diff(offsets)
-            if ((missing < 0) | (missing >= held.repeat(gaps))).any():
+            records, kept = kept, empty(int(held.sum()) + 1)
+            if not count_values(records, held, *missing[missing_rows_key(name)], kept):
                 raise _unfit(name)
-            present[firsts[:-1].repeat(gaps) + missing] = False
-            if not np.array_equal(offsets_of(present)[firsts], kept):
-                raise _unfit(name)
-        return _spread(values, present)
-
-
-def _spread(values: pa.Array, present: Flags) -> pa.Array:
-    """The values in the rows that are `present`, and null in the others."""
-    return values.take(number_array(present.cumsum() - 1, present))
+        if not len(values):
+            return pa.nulls(len(kept) - 1, values.type)
+        present, feature = kept[1:] > kept[:-1], self._schema.features[name]
+        if feature.dtype.kind == "O":
+            return Strings.of(values).joined(kept).to_arrow(present, text=feature.type == "string")
+        return number_array(numbers_of(values).take(kept[:-1], mode="clip"), present)
 
 
 def with_defaults(values: pa.Array, feature: Feature) -> pa.Array:
@@ -158,21 +156,25 @@ def with_defaults(values: pa.Array, feature: Feature) -> pa.Array:
         return values
     if (default := feature.default_array) is None:
         return list_array(*list_parts(values))
+    flat = default.ravel()
+    filler = pa.array(flat, pa.large_string()) if flat.dtype.kind == "O" else number_array(flat)
+    filler = nested(filler, default.shape).cast(values.type)
     choices = np.where(is_present(values), np.arange(len(values)), len(values))
-    return pa.concat_arrays([values, _as_row(default, values.type)]).take(number_array(choices))
+    return pa.concat_arrays([values, filler]).take(number_array(choices))
 
 
 def with_fill(values: pa.Array, feature: Feature) -> pa.Array:
-    """Decoded values for a tensor or a list, which hold no nulls: each becomes the `fill`."""
-    if not values.null_count or (fill := feature.tensor_default) is None:
+    """The values for a tensor or a list, which hold no nulls: each becomes the `fill`."""
+    if not (values.null_count and feature.nullable):
         return values
-    return values.fill_null(_as_row(fill, values.type)[0])
-
-
-def _as_row(value: npt.NDArray[Any], kind: pa.DataType) -> pa.Array:
-    flat = value.ravel()
-    items = pa.array(flat, pa.large_string()) if flat.dtype.kind == "O" else number_array(flat)
-    return nested(items, value.shape).cast(kind)
+    present = is_present(values)
+    if feature.dtype.kind != "O":
+        fill = feature.dtype.type(feature.filler)
+        return number_array(np.where(present, numbers_of(values), fill))
+    texts = Strings.of(values)
+    if feature.filler or ((texts.offsets[1:] > texts.offsets[:-1]) & ~present).any():
+        return values.fill_null(pa.scalar(feature.filler, values.type))
+    return texts.to_arrow(text=feature.type == "string")  # The nulls are empty already.
 
 
 def _is_flat(schema: Schema, name: str) -> bool:

@@ -20,6 +20,9 @@ from shardmill.records.decode import Decoder
 from shardmill.schema.feature import missing_rows_key
 from shardmill.schema.schema import ROW_COUNT, Schema
 
+_BATCH_BYTES = 4 << 20
+"""How much is packed at once, since each column of a batch has a price."""
+
 
 def records_of(schema: Schema, cells: Iterable[Spans]) -> Iterator[tuple[Spans, int]]:
     """A shard's records as `assemble` gives them, each chunk with the number of rows in it."""
@@ -28,12 +31,13 @@ def records_of(schema: Schema, cells: Iterable[Spans]) -> Iterator[tuple[Spans, 
     if size == 1:
         yield from ((records, records.size) for records in chunks)
         return
-    waiting = plain.arrow_schema().empty_table()
+    waiting, held = plain.arrow_schema().empty_table(), 0
     for rows in Decoder(plain).batches(chunks):
         waiting = pa.concat_tables([waiting, pa.table(rows)])
-        ready = len(waiting) // size * size
-        yield from _packed(schema, waiting.slice(0, ready))
-        waiting = waiting.slice(ready)
+        if (held := held + rows.nbytes) >= _BATCH_BYTES:
+            ready = len(waiting) // size * size
+            yield from _packed(schema, waiting.slice(0, ready))
+            waiting, held = waiting.slice(ready), 0
     yield from _packed(schema, waiting)
 
 
@@ -43,9 +47,10 @@ def _packed(schema: Schema, rows: pa.Table) -> Iterator[tuple[Spans, int]]:
     offsets = np.append(np.arange(0, len(rows), schema.rows_per_record), len(rows))
     columns = {name: list_array(offsets, single_chunk(rows[name])) for name in schema.features}
     columns[ROW_COUNT] = number_array(np.diff(offsets))
-    for name in schema.nullable:
+    for name in (name for name in schema.nullable if rows[name].null_count):
         columns[name], columns[missing_rows_key(name)] = _without_nulls(columns[name], offsets)
-    first, stored = 0, schema.as_stored
+    stored = schema.as_stored
+    first, stored = 0, stored.only(*(name for name in stored.features if name in columns))
     for records in assemble(stored, encode_cells(stored, columns).spans()):
         yield records, int(offsets[first + records.size] - offsets[first])
         first += records.size
@@ -53,8 +58,6 @@ def _packed(schema: Schema, rows: pa.Table) -> Iterator[tuple[Spans, int]]:
 
 def _without_nulls(lists: pa.Array, offsets: Ints) -> tuple[pa.Array, pa.Array]:
     """Each record's values, and which of its rows have none. A list that says nothing is null."""
-    if not lists.values.null_count:
-        return lists, pa.nulls(len(lists), pa.large_list(pa.int64()))
     present = is_present(lists.values)
     kept, missing = offsets_of(present)[offsets], np.flatnonzero(~present)
     has_values, gaps = np.diff(kept) > 0, np.diff(offsets - kept)

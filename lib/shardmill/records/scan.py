@@ -203,3 +203,26 @@ def read_flat(
         extents[slot, 1], extents[slot, 2] = bound, total
         bound, ragged = bound + (total + 1) * (kind == FIRST), ragged + (form != FIXED)
     return -1
+
+
+@kernel
+def count_values(kept: Ints, held: Ints, gaps: Ints, missing: Ints, offsets: OutInts) -> bool:
+    """Turn the offsets of packed records among a nullable feature's values into those of rows.
+
+    `gaps` are the records' offsets among the `missing` rows. Returns whether they add up.
+    """
+    first = offsets[0] = 0
+    for record in range(len(held)):
+        counts = offsets[first + 1 : first + 1 + held[record]]
+        counts[:] = kept[record + 1] > kept[record]
+        for row in missing[gaps[record] : gaps[record + 1]]:
+            if not 0 <= row < len(counts):
+                return False
+            counts[row] = 0
+        total = kept[record]
+        for row in range(len(counts)):
+            total = counts[row] = total + counts[row]
+        if total != kept[record + 1]:
+            return False
+        first += len(counts)
+    return True

@@ -149,7 +149,7 @@ class RequestEncoder:
 def _rows_with(column: Json, spelling: bytes) -> Ints:
     rows = np.flatnonzero(column.ends - column.starts == len(spelling))
     found = column.data[column.starts[rows, None] + np.arange(len(spelling))]
-    return rows[(found == list(spelling)).all(axis=1)]
+    return np.asarray(rows[(found == list(spelling)).all(axis=1)])
 
 
 def _line(event: Request) -> bytes:
