@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shardmill.api import Dataset, build, load, write
+    from shardmill.api import Dataset, build, feature_spec, load, register, write
     from shardmill.errors import ShardmillError
     from shardmill.schema.feature import Feature
     from shardmill.schema.pipeline import Pipeline
@@ -19,7 +19,9 @@ __all__ = [
     "Schema",
     "ShardmillError",
     "build",
+    "feature_spec",
     "load",
+    "register",
     "write",
 ]
 

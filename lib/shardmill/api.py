@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.run import Allowed
 from shardmill.dataset.selection import Selection
-from shardmill.dataset.store import DayLike, as_day
-from shardmill.errors import require
+from shardmill.dataset.store import DayLike, Store, as_day
+from shardmill.errors import PipelineError, require
+from shardmill.schema.from_spark import Adjustment
 from shardmill.schema.pipeline import Pipeline
+from shardmill.schema.schema import RecordType
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
 
     from shardmill.stats.figures import Statistics
     from shardmill.stats.vocabularies import Value
@@ -180,19 +183,62 @@ def build(
 
 def write(
     frame: "DataFrame",
-    pipeline: PipelineLike,
+    pipeline: PipelineLike | None = None,
     date: DayLike = None,
     *,
     allow_change: bool = False,
     replace: bool = False,
+    **keys: Any,
 ) -> Manifest:
-    """Publish a DataFrame as one day, whole or not at all. It stands for the pipeline's source."""
+    """Publish a DataFrame as one day, whole or not at all. It stands for the pipeline's source.
+
+    With `output=` in place of a pipeline, every column becomes a feature. The other `keys` are
+    those of `Pipeline.from_spark`.
+    """
     from shardmill.engines.choice import LazySpark
+    from shardmill.engines.spark.transform import Context, transform
     from shardmill.ingest.build import build_day
 
+    if pipeline is not None and keys:
+        raise PipelineError(f"give a pipeline or `{min(keys)}=`, not both")
+    if pipeline is None:
+        if "output" not in keys:
+            raise PipelineError('there is nowhere to write: pass output="PATH", or a pipeline')
+        if given := keys.pop("transform", None):  # Its result's columns are the features.
+            frame = transform(given, frame, Context(as_day(date), {}))
+        pipeline = _nullable_as_stored(Pipeline.from_spark(frame.schema, **keys))
     spark = LazySpark(session=frame.sparkSession)
     allowed = Allowed(change=allow_change, replace=replace)
     return build_day(_as_pipeline(pipeline), as_day(date), spark, allowed, frame)
+
+
+def feature_spec(
+    schema: "StructType", *, features: Mapping[str, Adjustment] = {}, record: RecordType = "example"
+) -> Any:
+    """The argument of `tf.io.parse_example` for what `write` stores of such a DataFrame.
+
+    For SequenceExamples, the (context, sequence) pair of `tf.io.parse_sequence_example`.
+    """
+    pipeline = Pipeline.from_spark(schema, features=features, output={"record": record})
+    return pipeline.schema.feature_spec()
+
+
+def register(spark: "SparkSession") -> None:
+    """Let the session read and write plain TFRecord folders, with `.format("shardmill")`."""
+    from shardmill.engines.spark import data_source
+
+    data_source.register(spark)
+
+
+def _nullable_as_stored(pipeline: Pipeline) -> Pipeline:
+    """Whether Spark lets a column be null changes with the plan, but stored days keep theirs."""
+    store, features = Store(pipeline.output_path), dict(pipeline.features)
+    if number := store.last_definition_number():
+        for name in features.keys() & store.definition(number).stored.nullable:
+            feature = features[name]
+            if feature.is_required and feature.role == "input" and not feature.shape:
+                features[name] = feature.replace(nullable=True)
+    return pipeline.replace(features=features)
 
 
 def _as_pipeline(pipeline: PipelineLike) -> Pipeline:

@@ -111,7 +111,9 @@ def _drift(manifest: Manifest, output: str) -> list[str]:
 def _overridden_pipeline(arguments: Namespace) -> Pipeline:
     pipeline = Pipeline.from_file(arguments.pipeline)
     if arguments.input:
-        source = pipeline.source.replace(path=arguments.input, table=None, partition={})
+        source = pipeline.source
+        others = {"table": None, "query": None, "partition": {}} if source.is_in_catalog else {}
+        source = source.replace(path=arguments.input, **others)
         pipeline = pipeline.replace(source=source)
     if arguments.output:
         pipeline = pipeline.replace(output=pipeline.output.replace(path=arguments.output))

@@ -1,11 +1,10 @@
 """A proposed pipeline, and its text."""
 
-import json
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
-_PLAIN = re.compile(r"(?!(true|false|null)$)[a-z_/][\w./-]*", re.IGNORECASE | re.ASCII)
+from shardmill.schema.pipeline_file import inline
+
 _ADVICE = """\
 # Mark what the model predicts with `role: label`. Then, if you want them:
 # where: event <> 'heartbeat'
@@ -45,29 +44,19 @@ class Proposal:
 
     def __str__(self) -> str:
         lines = [f"# Inferred from {self.basis}. A value that does not fit is rejected and kept."]
-        lines += [f"name: {_yaml(self.name)}", *(f"# {note}" for note in self.notes)]
+        lines += [f"name: {inline(self.name)}", *(f"# {note}" for note in self.notes)]
         lines += ["source:"] * bool(self.source)
-        lines += [f"  {key}: {_yaml(value)}" for key, value in self.source.items()]
+        lines += [f"  {key}: {inline(value)}" for key, value in self.source.items()]
         lines += ["sql: spark  # the dialect of `where` and `expr`", "features:"]
         for name, guess in self.features.items():
             keys = guess.keys if len(guess.keys) > 1 else guess.keys["type"]
             notes = "; ".join(filter(None, [guess.doubt, *guess.notes]))
             comment = f"  # {notes}" if notes else ""
-            lines.append(f"  {_yaml(name)}: {_yaml(keys)}{comment}")
+            lines.append(f"  {inline(name)}: {inline(keys)}{comment}")
         lines.append(_ADVICE)
         if self.unreadable > 0.0005:
             share, limit = f"{self.unreadable:.2%}", f"{min(2 * self.unreadable, 1):.4f}"
             lines.append(f"max_rejected: {limit}  # {share} of the sampled rows are broken")
-        lines += ["output:", f"  path: {_yaml(f'out/{self.name}')}  # relative to this file"]
+        lines += ["output:", f"  path: {inline(f'out/{self.name}')}  # relative to this file"]
         lines += [f"  record: {self.record}"] * (self.record != "example")
         return "\n".join(lines)
-
-
-def _yaml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_yaml(key)}: {_yaml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_yaml, value))}]"
-    if isinstance(value, str) and _PLAIN.fullmatch(value):
-        return value
-    return json.dumps(value, ensure_ascii=isinstance(value, str) and not value.isprintable())

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from shardmill.conform.sql import check_sql
 from shardmill.dataset.manifest import Manifest
@@ -42,7 +43,8 @@ def build_day(
         run, finder = Run.start(store, day, allowed), InputFinder(pipeline, spark)
         run.check_fit(Definition.of(pipeline), pipeline.name)
         inputs = finder.inputs(day, has_frame=has_frame)
-        job = Job(pipeline, run, None if has_frame else _logs_start(pipeline, finder, run))
+        logs_start = None if has_frame else _logs_start(pipeline, finder, run)
+        job = Job(_for_tasks(pipeline), run, logs_start)
         with _alive(run):
             writer = _run_tasks(job, inputs, frame, spark)
             origin = "the DataFrame" if has_frame else pipeline.source.describe(day)
@@ -51,14 +53,13 @@ def build_day(
 
 def check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
     source = pipeline.source
-    if not (has_frame or source.path or source.table):
+    if not (has_frame or source.path or source.is_in_catalog):
         raise PipelineError("there is nothing to read: set `source.path` or pass --input")
     if day is None and (source.day or (source.is_dated and not has_frame)):
         raise PipelineError("this pipeline builds one day at a time: pass --date, as 2026-01-31")
-    if day and source.table and not has_frame and not source.is_dated:
-        raise PipelineError(
-            "a dated run of a table needs `source.partition` or `source.day` to pick the day's rows"
-        )
+    if day and source.is_in_catalog and not has_frame and not source.is_dated:
+        needs = "a query needs {date}" if source.query else "a table needs `source.partition`"
+        raise PipelineError(f"a dated run of {needs} or `source.day` to pick the day's rows")
     if day and pipeline.days_looked_back and not (source.day if has_frame else source.is_dated):
         way = "hand over those days too" if has_frame else "or put {date} in `source.path`"
         raise PipelineError(
@@ -67,6 +68,18 @@ def check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
         )
     check_sql(pipeline)
     check_known_at(pipeline)
+
+
+def _for_tasks(pipeline: Pipeline) -> Pipeline:
+    given = pipeline.transform
+    return pipeline.replace(transform=_DriverFunction(given)) if callable(given) else pipeline
+
+
+class _DriverFunction(partial[Any]):
+    """A transform may hold DataFrames, which cannot be sent to a task. That gets only a name."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, ("driver:transform",)
 
 
 def _logs_start(pipeline: Pipeline, finder: InputFinder, run: Run) -> Day:

@@ -118,6 +118,8 @@ def _move_shards(job: Job, results: list[TaskResult]) -> dict[str, list[ShardEnt
             entry = ShardEntry(name=name, rows=shard.rows, bytes=size, checksum=shard.checksum)
             entries[split].append(entry)
     overlapped(lambda location: location.move_to(moves[location]), moves)
+    if job.pipeline.splits and job.pipeline.splits.column:  # It need not hold every name.
+        return {split: shards for split, shards in entries.items() if shards}
     return entries
 
 

@@ -55,8 +55,9 @@ def _read_days(
 ) -> list[Reader]:
     job, origin = readers.job, "the DataFrame"
     pipeline, source, filed = job.pipeline, job.pipeline.source, None
-    if frame is None and not (source.table or pipeline.transform):
+    if frame is None and not (source.is_in_catalog or pipeline.transform):
         return readers.of_files(source, inputs.own, requests)
+    from shardmill.engines.spark.parquet_scan import scan_behind
     from shardmill.engines.spark.readers import read_frame
     from shardmill.engines.spark.tables import read_table, time_column
     from shardmill.ingest.transform import transformed
@@ -64,11 +65,16 @@ def _read_days(
     if day and day == job.day and job.logs_start:
         before, after = source.filing_range
         filed = day - dt.timedelta(before), day + dt.timedelta(after)
-    if frame is None and source.table:
+    if frame is None and source.is_in_catalog:
         session, origin = readers.spark.session, source.describe(day)
         frame = read_table(session, source, day, offsets, pipeline, with_misfiled=bool(filed))
         if day and filed and time_column(frame, source, pipeline) is not None:
             filed = day, day  # Of the other partitions, Spark passes on the day's rows alone.
     if pipeline.transform or frame is None:
         frame, origin = transformed(readers, frame, day, offsets, inputs), "the transform's result"
+    elif source.reader == "native" and not filed:
+        scan = scan_behind(frame, origin, requests, job.run.store.root)
+        readers.scan = scan if day == job.day else readers.scan
+        if scan:
+            return readers.of_scan(scan, requests)
     return [read_frame(frame, origin, requests, job.batch_rows(requests), filed)]

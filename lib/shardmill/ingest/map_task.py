@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.conform.conformer import Conformer
 from shardmill.conform.days import Days, midnight_ms
@@ -58,7 +59,11 @@ class RowEncoder:
         self._steps = job.steps_that_look_back if earlier else job.steps
         names, days = [name for step in job.steps for name in step.columns], earlier
         if not earlier:
-            names = [*pipeline.features, *names, *([pipeline.splits.by] if pipeline.splits else [])]
+            names = [
+                *pipeline.features,
+                *names,
+                *([pipeline.splits.key] if pipeline.splits else []),
+            ]
             days = Days(pipeline.source, job.day, job.day, job.logs_start) if job.day else None
         columns = {name: pipeline.column(name) for name in names}
         self.conformer = Conformer(pipeline, columns, where=pipeline.where, days=days)
@@ -90,8 +95,10 @@ class RowEncoder:
         splits = self._pipeline.splits
         if splits is None:
             return np.zeros(len(faults.rejected), np.int64)
-        keys = columns[splits.by]
-        Report(faults, splits.by)(~is_present(keys), "has no value, so the row is in no split")
+        keys, report = columns[splits.key], Report(faults, splits.key)
+        report(~is_present(keys), "has no value, so the row is in no split")
+        if splits.column:
+            return _named_splits(keys, splits.names, report)
         return assign_splits(keys, splits, self._pipeline.source.timezone)
 
     def _days(self, columns: Columns, count: int) -> Ints:
@@ -109,6 +116,14 @@ def assign_splits(keys: pa.Array, splits: Splits, timezone: str) -> Ints:
     texts = keys.cast(pa.large_string()) if pa.types.is_integer(keys.type) else keys
     fractions = as_fraction(xxh64(Strings.of(texts).spans(), splits.seed))
     return np.searchsorted(np.cumsum(list(splits.shares.values()))[:-1], fractions, side="right")
+
+
+def _named_splits(values: pa.Array, names: list[str], report: Report) -> Ints:
+    texts = pc.ascii_lower(pc.ascii_trim_whitespace(values.cast(pa.large_string())))
+    indices = pc.index_in(texts, pa.array([name.lower() for name in names], texts.type))
+    reason = f"is none of {', '.join(names)}: list the column's values in `splits.values`"
+    report(~is_present(indices), reason, values)
+    return numbers_of(indices.fill_null(0)).astype(np.int64)
 
 
 def _count_sizes(counters: Counters, rows: pa.RecordBatch) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,22 +11,28 @@ from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Size
 from shardmill.ingest.map_task import RowEncoder
 from shardmill.ingest.shuffle import applied
-from shardmill.kernels.arrays import Strings
+from shardmill.kernels.arrays import Strings, numbers_of
 from shardmill.kernels.hashing import scrambled
 from shardmill.sources.reader import read_split
 from shardmill.sources.splits import FileSplit, InputFile
-from shardmill.steps.step import CELLS
+from shardmill.steps.step import CELLS, SPLIT
+
+if TYPE_CHECKING:
+    from shardmill.engines.spark.parquet_scan import ParquetScan
 
 _FILES = 3
+_LEAST_SHARE = 0.1  # A split that a column names may lie in files that the preview does not see.
 _PLAIN_SAMPLE, _COMPRESSED_SAMPLE = 1 << 20, 8 << 20  # Decompressors read far ahead.
 
 
-def estimate_sizes(job: Job, files: list[InputFile]) -> list[Size]:
+def estimate_sizes(job: Job, files: list[InputFile], scan: ParquetScan | None = None) -> list[Size]:
     """Raises the errors that these rows show, as the job itself would."""
     encoder, pipeline = RowEncoder(job), job.pipeline
     requests, steps = encoder.conformer.requests, [step for step in job.steps if not step.key]
     most_rows, added = job.batch_rows(requests), sum(step.added_bytes for step in job.steps)
     share = read = rows = cell_bytes = 0.0
+    by_split = np.zeros(len(pipeline.split_names))
+    requests = scan.of_files(requests) if scan else requests
     for index in np.unique(np.linspace(0, len(files) - 1, _FILES).astype(int)):
         split = FileSplit(files[index], 0, files[index].size, 0)
         size = _PLAIN_SAMPLE if split.file.compression == "none" else _COMPRESSED_SAMPLE
@@ -33,8 +40,10 @@ def estimate_sizes(job: Job, files: list[InputFile]) -> list[Size]:
             for batch in islice(filter(len, batches), 1):
                 share, read = share + batch.consumed, read + len(batch)
                 batch.ids = scrambled(batch.numbers, 0)
-                for kept in applied(steps, iter([encoder(batch)]), Counters()):
+                encoded = encoder(scan.renamed(batch) if scan else batch)
+                for kept in applied(steps, iter([encoded]), Counters()):
                     rows += len(kept)
+                    by_split += np.bincount(numbers_of(kept[SPLIT]), minlength=len(by_split))
                     cell_bytes += np.ptp(Strings.of(kept[CELLS]).offsets) + added * len(kept)
     stored = sum(file.size for file in files)
     scale = stored / max(share, 1)
@@ -43,6 +52,9 @@ def estimate_sizes(job: Job, files: list[InputFile]) -> list[Size]:
     if not rows or job.pipeline.source.day:
         rows, cell_bytes = read, most / scale
     shares = pipeline.splits.shares if pipeline.splits else {}
+    if pipeline.splits and pipeline.splits.column:
+        seen = np.maximum(by_split / max(by_split.sum(), 1), _LEAST_SHARE)
+        shares = dict(zip(pipeline.split_names, seen.tolist(), strict=True))
     return [
         Size(rows * scale * part, cell_bytes * scale * part, most * part)
         for part in (shares.get(name, 1.0) for name in pipeline.split_names)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
     from shardmill.engines.spark.engine import SparkEngine
+    from shardmill.engines.spark.parquet_scan import ParquetScan
 
 type Reader = tuple[Any, Callable[[Any], Iterator[Batch]]]
 """The inputs of some tasks, and what makes batches of one of them."""
@@ -31,6 +32,8 @@ class Readers:
         """For the inputs that only Spark can read, and for which a job is given that engine."""
         self.cut_from: dict[int, int] = {}
         self.tasks = self._splits = 0
+        self.scan: ParquetScan | None = None
+        """The files that stand for the DataFrame or table of the day's own rows."""
         self.counters = Counters()
         """What the driver adds to the tasks' counts."""
         self.rejects: list[DataFrame] = []
@@ -51,6 +54,11 @@ class Readers:
         self.cut_from |= cut_from(tasks)
         day = self.job.day
         return [(tasks, lambda splits: read_splits(splits, source, requests, most_rows, day))]
+
+    def of_scan(self, scan: ParquetScan, requests: list[Request]) -> list[Reader]:
+        [(tasks, read)] = self.of_files(Source(), scan.files, scan.of_files(requests))
+        rename = scan._replace(files=[]).renamed  # Each task would get the whole list again.
+        return [(tasks, lambda splits: map(rename, read(splits)))]
 
     def map(self, readers: list[Reader], mapper: Mapper) -> list[Any]:
         """A stage for each reader."""

@@ -11,6 +11,7 @@ from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Layout, Size, counted_sizes
 from shardmill.ingest.map_task import MapTask
+from shardmill.ingest.preview import estimate_sizes
 from shardmill.ingest.readers import Readers
 from shardmill.ingest.shuffle import Output, StepTask, ToShards, ToStep
 from shardmill.ingest.write_task import RECORDS, WriteTask
@@ -34,6 +35,8 @@ def run_stages(
 
         uses_connector = connector.is_used(readers.spark.session, job.pipeline.output.writer)
     earlier, own = read_earlier_days(readers, inputs, frame), read_day(readers, inputs, frame)
+    if scan := readers.scan:
+        sizes = estimate_sizes(job, scan.files, scan)
     steps, most = [step for step in job.steps if step.key], _MOST_PARTITIONS
 
     # Rows that Spark hands over have yet to be counted, and given distinct ids.

@@ -59,12 +59,12 @@ def transformed(
         readers.counters.rows += Accounts(read=given, removed={"transform": given})
     also = {name: _read_side(readers, name, day, inputs) for name in pipeline.source.also}
     check_known_at(pipeline, given=frame.columns)
-    return transform(str(pipeline.transform), frame, Context(day, also))
+    return transform(pipeline.transform or "", frame, Context(day, also))
 
 
 def _read_side(readers: Readers, name: str, day: Day, inputs: Inputs) -> DataFrame:
     side = readers.job.pipeline.source.also[name]
-    if side.table:
+    if side.is_in_catalog:
         return read_table(readers.spark.session, side, day, side.day_offsets)
     if not side.types:
         raise PipelineError(f"source.also.{name}: list the columns to read in its `types`")

@@ -4,25 +4,30 @@ import datetime as dt
 import math
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from shardmill.errors import PipelineError, suggest
-from shardmill.schema.feature import Column, Feature
-from shardmill.schema.model import Model, explained
-from shardmill.schema.pipeline_file import anchor, anchored_source, read_keys
+from shardmill.schema.feature import Column, Feature, Text
+from shardmill.schema.from_spark import Adjustment, feature_keys
+from shardmill.schema.model import Model, Several, explained
+from shardmill.schema.pipeline_file import anchor, anchored_source, as_yaml, read_keys
 from shardmill.schema.schema import RecordType, RowsPerRecord, Schema
 from shardmill.schema.source import PathText, Source, with_environment
 from shardmill.schema.steps import Dedupe, Group, History, Keyed, Sample
 
+_SPLIT_NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 type Compression = Literal["none", "gzip", "zlib"]
 type Dialect = Literal["spark", "duckdb"]
-type SplitName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
+type SplitName = Annotated[str, Field(pattern=_SPLIT_NAME)]
 type Seed = Annotated[int, Field(ge=0, lt=2**63)]
+type Transform = str | Callable[..., Any]
 MAX_SHARDS = 99_999
+_USUAL_SPLITS = ("train", "eval", "validation", "valid", "val", "dev", "test")
+_TRANSFORM = re.compile(r"([\w.]+|.+\.py):\w+")
 _KEY_TYPES = ["string", "bytes", "int64", "timestamp"]
 
 
@@ -57,20 +62,36 @@ class Output(Model):
 
 
 class Splits(Model):
-    """By the hash of a key (`shares`), or by time (`until`, each split's last day)."""
+    """By the hash of a key (`shares`), by time (`until`), or as a `column` names them."""
 
-    by: str
+    by: str | None = None
     shares: dict[SplitName, PositiveFloat] = {}
     until: dict[SplitName, dt.date | None] = {}
+    """Each split's last day."""
     seed: Seed = 0
+    column: str | None = None
+    values: Several[Annotated[Text, Field(pattern=_SPLIT_NAME)]] = ()
+    """What `column` may hold, if not the usual names."""
+
+    @property
+    def key(self) -> str:
+        """The column that decides."""
+        return self.column or self.by or ""
 
     @property
     def names(self) -> list[str]:
-        return list(self.shares or self.until)
+        return list(self.shares or self.until or self.values or _USUAL_SPLITS)
 
     @model_validator(mode="after")
     def _check_rule(self) -> Splits:
-        if bool(self.shares) == bool(self.until):
+        if self.column:
+            if self.by or self.shares or self.until:
+                raise ValueError("give `column` or `by`, not both")
+            if len({value.lower() for value in self.values}) < len(self.values):
+                raise ValueError("`values` names a split twice")
+        elif not self.by or self.values:
+            raise ValueError("give `by` with `shares` or `until`, or else `column`")
+        elif bool(self.shares) == bool(self.until):
             raise ValueError("give either `shares` or `until`")
         if self.shares and not math.isclose(total := sum(self.shares.values()), 1):
             raise ValueError(f"`shares` must add up to 1, not {total:g}")
@@ -102,7 +123,7 @@ class Pipeline(Model):
     max_rejected: float = Field(0.001, ge=0, le=1)
     output: Output = Field(default_factory=Output)
 
-    transform: str | None = Field(None, pattern=r"^([\w.]+|.+\.py):\w+$")
+    transform: Transform | None = None
     dedupe: Dedupe | None = None
     history: dict[str, History] = {}
     group: Group | None = None
@@ -115,12 +136,40 @@ class Pipeline(Model):
         with explained(f"mistakes in {path}"):
             pipeline = cls.model_validate(read_keys(Path(path)))
         folder, transform = str(Path(path).absolute().parent), pipeline.transform
-        output = pipeline.output
+        output, is_file = pipeline.output, ".py:" in str(transform)
         return pipeline.replace(
             source=anchored_source(pipeline.source, folder),
             output=output.replace(path=output.path and anchor(output.path, folder)),
-            transform=anchor(transform, folder) if transform and ".py:" in transform else transform,
+            transform=anchor(str(transform), folder) if is_file else transform,
         )
+
+    @classmethod
+    def from_spark(
+        cls, schema: Any, *, features: Mapping[str, Adjustment] = {}, **keys: Any
+    ) -> Pipeline:
+        """A pipeline that stores every column of a StructType, with SQL in Spark's dialect.
+
+        `features` adjusts a column's feature, adds one, or with None leaves a column out.
+        """
+        return cls(**{"sql": "spark", "features": feature_keys(schema, features)} | keys)
+
+    def to_yaml(self) -> str:
+        """The text of a pipeline file. A relative path in it starts where the file is saved."""
+        keys = {"name": self.name} | self.to_dict()  # A file would otherwise go by its own name.
+        keys["features"] = {
+            name: feature if len(feature) > 1 else feature["type"]
+            for name, feature in keys["features"].items()
+        }
+        if callable(self.transform):
+            keys["transform"] = _importable_name(self.transform)
+        return as_yaml(keys)
+
+    @field_validator("transform", mode="before")
+    @classmethod
+    def _check_transform(cls, given: Any) -> Any:
+        if not (given is None or callable(given) or _TRANSFORM.fullmatch(str(given))):
+            raise ValueError("give package.module:function or file.py:function")
+        return given
 
     @property
     def split_names(self) -> list[str]:
@@ -194,6 +243,8 @@ class Pipeline(Model):
         for reader in self.features.values():
             if reader.from_ == name:
                 return reader
+        if self.splits and name == self.splits.column:
+            return Column(type="string")
         hint = suggest(name, [*self.features, *self.source.types])
         raise ValueError(
             f"'{name}' is not a feature: add it to `source.types`, as `{name}: string` "
@@ -224,6 +275,16 @@ class Pipeline(Model):
         return with_environment(self.output.path)
 
 
+def _importable_name(function: Callable[..., Any]) -> str:
+    name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
+    if not _TRANSFORM.fullmatch(name) or name.startswith("__main__:"):
+        raise PipelineError(
+            "a file can only name a transform: put the function at the top level of a module, "
+            "and import it from there"
+        )
+    return name
+
+
 def _listed(column: Column) -> Feature:
     """The feature that holds a list of this column's values."""
     keys = column.model_dump(include={"type", "role", "encoding", "from_", "expr", "format"})
@@ -239,7 +300,8 @@ def _check_references(pipeline: Pipeline) -> None:
         _check_scalar(pipeline, "source.day", day, "timestamp")
     if splits := pipeline.splits:
         types = ["timestamp"] if splits.until else _KEY_TYPES
-        _check_scalar(pipeline, "splits.by", splits.by, *types)
+        types = ["string", "int64"] if splits.column else types
+        _check_scalar(pipeline, f"splits.{'column' if splits.column else 'by'}", splits.key, *types)
     for name, history in pipeline.history.items():
         _check_scalar(pipeline, f"history.{name}.order", history.order, "timestamp")
         if history.known_at:

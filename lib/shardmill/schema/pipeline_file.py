@@ -1,6 +1,9 @@
 """The keys of a pipeline file, whose relative paths start at its folder."""
 
+import datetime as dt
 import glob
+import json
+import math
 import os
 import re
 from pathlib import Path
@@ -13,6 +16,7 @@ from shardmill.errors import PipelineError
 from shardmill.schema.source import Source
 
 _MOST_VALUES = 1_000_000
+_PLAIN = re.compile(r"(?!(true|false|null)$)[a-z_/][\w./-]*", re.IGNORECASE | re.ASCII)
 
 
 def read_keys(path: Path) -> dict[str, Any]:
@@ -31,6 +35,34 @@ def read_keys(path: Path) -> dict[str, Any]:
     if not isinstance(keys, dict):
         raise PipelineError(f"{path} is not a pipeline file: `shardmill init` writes one")
     return {"name": path.stem} | keys
+
+
+def as_yaml(keys: dict[str, Any]) -> str:
+    """With a line for each key, and for each key of those."""
+    lines = []
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            lines += [f"{key}:", *(f"  {inline(k)}: {inline(item)}" for k, item in value.items())]
+        else:
+            lines.append(f"{key}: {inline(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def inline(value: Any) -> str:
+    """A value as YAML on one line."""
+    if isinstance(value, dt.timedelta):
+        return f"{math.ceil(value / dt.timedelta(minutes=1))}m"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{inline(k)}: {inline(item)}" for k, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(inline, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value).replace("nan", ".nan").replace("inf", ".inf")
+    if isinstance(value, dt.date) or (isinstance(value, str) and _PLAIN.fullmatch(value)):
+        return str(value)
+    # JSON's escape for a character past U+FFFF is a pair, which YAML reads as two.
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _expanded_size(node: Any, known: dict[int, int]) -> int:

@@ -11,8 +11,10 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 
 from shardmill.dataset.storage import Location
+from shardmill.engines.spark.joined_strings import joined, separated
 from shardmill.engines.spark.listing import exact_uri, listed_location
 from shardmill.errors import InputError
 from shardmill.kernels.arrays import Strings, numbers_of
@@ -22,12 +24,13 @@ from shardmill.sources.batch import Batch, Filed, Request, bind
 from shardmill.sources.lines import Lines
 from shardmill.sources.reader import bundled, format_of, of_split, parse_lines, read_split
 from shardmill.sources.splits import FileSplit, InputFile
-from shardmill.sources.tabular import typed_batch
+from shardmill.sources.tabular import typed_batches
 
 type Parts = Iterator[pa.RecordBatch]
 
 _MOST_WHOLE_BYTES = 1 << 30
 _BATCH_BYTES = 8 << 20
+_LEAST_JOINED = 3
 _FIRST_PARTITION = 1 << 22  # Far above the numbers of the splits of files.
 # A cluster may be set to pass over such files, which would lose their rows unseen.
 _STRICT: dict[str, Any] = {"ignoreCorruptFiles": False, "ignoreMissingFiles": False}
@@ -43,7 +46,14 @@ class FrameReader(NamedTuple):
 def read_frame(
     frame: DataFrame, origin: str, requests: list[Request], most_rows: int, filed: Filed
 ) -> FrameReader:
-    bound = bind(requests, frame.columns, origin, {})
+    names, used = used_columns(frame, origin, requests)
+    fields = dict(zip(names, used.schema, strict=False))
+    texts = [name for name, field in fields.items() if field.dataType == StringType()]
+    texts = texts if len(texts) >= _LEAST_JOINED else []
+    others = [name for name in names if name not in texts]
+    if texts:
+        strings = joined([F.col(fields[name].name) for name in texts])
+        used = used.select(*(fields[name].name for name in others), strings.alias("strings"))
 
     def share(part: pa.RecordBatch) -> float:
         return float(max(part.get_total_buffer_size() / _BATCH_BYTES, len(part) / most_rows))
@@ -54,11 +64,23 @@ def read_frame(
         name = f"{origin}, partition {partition}"
         # Neither too large to conform, nor so small that the price of each would count.
         for part in _sliced(map(pa.concat_batches, bundled(parts, share)), most_rows):
-            batch = typed_batch(dict(zip(bound, part.columns, strict=False)), count, len(part))
-            yield replace(batch, origin=name, split=_FIRST_PARTITION + partition, filed=filed)
+            columns = dict(zip(others, part.columns, strict=False))
+            if texts:
+                columns |= zip(texts, separated(part["strings"], len(texts)), strict=True)
+            for batch in typed_batches(columns, count, len(part), requests):
+                yield replace(batch, origin=name, split=_FIRST_PARTITION + partition, filed=filed)
             count += len(part)
 
-    return FrameReader(frame.select(*_used(frame, bound) or [F.lit(0).alias("c0")]), read)
+    return FrameReader(used, read)
+
+
+def used_columns(
+    frame: DataFrame, origin: str, requests: list[Request]
+) -> tuple[list[str], DataFrame]:
+    """The names of the columns in use, and a DataFrame of those alone."""
+    bound = bind(requests, frame.columns, origin, {})
+    numbered = frame.toDF(*(f"given{index}" for index in range(len(frame.columns))))
+    return list(bound), numbered.select(*_used(numbered, bound) or [F.lit(0).alias("c0")])
 
 
 def read_files(
@@ -69,15 +91,15 @@ def read_files(
     most_rows: int,
 ) -> list[FrameReader]:
     """One reader for each way of reading that the files need. Each split is a whole file."""
-    ways: dict[Callable[..., FrameReader], list[FileSplit]] = {}
+    ways: dict[tuple[Callable[..., FrameReader], str], list[FileSplit]] = {}
     for split in splits:
-        ways.setdefault(_way(split.file, source), []).append(split)
-    return [way(spark, source, some, requests, most_rows) for way, some in ways.items()]
+        ways.setdefault((_way(split.file, source), split.file.format), []).append(split)
+    return [way(spark, source, some, requests, most_rows) for (way, _), some in ways.items()]
 
 
 def _way(file: InputFile, source: Source) -> Callable[..., FrameReader]:
     reader = format_of(file).spark_reader
-    if reader == "parquet" and file.compression == "none":
+    if reader in ("parquet", "orc") and file.compression == "none":
         return _rows
     # Hadoop knows a codec by these endings alone, and would take any other file for plain text.
     is_known = file.compression == "none" or file.location.name.endswith((".gz", ".bz2"))
@@ -112,17 +134,23 @@ def _lines(
 def _rows(
     spark: SparkSession, source: Source, splits: list[FileSplit], requests: list[Request], most: int
 ) -> FrameReader:
-    frame, split_at = _reader(spark, "parquet", splits, mergeSchema=True), _finder(splits)
+    format_ = format_of(splits[0].file).spark_reader
+    frame, split_at = _reader(spark, format_, splits, mergeSchema=True), _finder(splits)
     bound = bind(requests, frame.columns, str(splits[0].file.location), splits[0].file.partitions)
     names = list(bound)
 
     def parse(parts: Parts) -> Iterator[Batch]:
-        for (uri, start), part in _stretches(parts, most):
-            columns = dict(zip(names, part.columns[3:], strict=True))
-            batch = typed_batch(columns, part["row"][0].as_py(), part.num_rows)
-            yield replace(of_split(batch, split_at(uri), requests), offset=start)
+        for (uri, start), stretches in groupby(_stretches(parts, most), key=lambda pair: pair[0]):
+            count, block = 0, f", from byte {start}" if start and format_ == "orc" else ""
+            for _, part in stretches:
+                columns = dict(zip(names, part.columns[3:], strict=True))
+                first, count = part["row"][0].as_py() or count, count + len(part)
+                for batch in typed_batches(columns, first, len(part), requests):
+                    of_split(batch, split_at(uri), requests)
+                    yield replace(batch, origin=batch.origin + block, offset=start)
 
-    row = F.col("_metadata.row_index").alias("row")
+    # Spark does not tell a row's place in an ORC file, so it is counted from its block's start.
+    row = (F.col("_metadata.row_index") if format_ == "parquet" else F.lit(0)).alias("row")
     return FrameReader(frame.select(*_position(), row, *_used(frame, bound)), parse)
 
 

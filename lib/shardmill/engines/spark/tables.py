@@ -1,4 +1,4 @@
-"""Spark tables as a source."""
+"""Spark tables and queries as a source."""
 
 import datetime as dt
 import functools
@@ -21,9 +21,16 @@ from shardmill.engines.spark.errors import plain_errors
 from shardmill.errors import InputError
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import spark_name
-from shardmill.schema.source import Source, with_date
+from shardmill.schema.source import DATE, Source, with_date
 
+_FILED = "the date that was asked for"
 _BY_PATH = re.compile(r"\w+\.`.*/.*`")  # As in delta.`/data/clicks`, which is in no catalog.
+# A parameter cannot stand in quotes, in a comment or in a name.
+_IN_A_QUERY = re.compile(
+    r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|--[^\n]*|/\*.*?\*/"""
+    rf"|(?P<parameter>(?<!\w){DATE.pattern}(?!\w))|{DATE.pattern}",
+    re.DOTALL,
+)
 
 
 def read_table(
@@ -41,10 +48,13 @@ def read_table(
     `with_misfiled` keeps those of the day's own partition, for the check of their lateness.
     """
     days = [day and day + dt.timedelta(days=offset) for offset in offsets]
+    dates = list(dict.fromkeys(date for each in days for date in source.filing_dates(each)))
     with _table_errors(source):
-        frame = spark.read.table(with_date(str(source.table), day))
+        if source.query:
+            frame = _queried(spark, source.query, dates if source.has_dated_location else [day])
+        else:
+            frame = spark.read.table(with_date(str(source.table), day))
         if source.partition:
-            dates = dict.fromkeys(date for each in days for date in source.filing_dates(each))
             frame = frame.where(_any([_partition(source, date) for date in dates]))
         if pipeline and day and (time := time_column(frame, source, pipeline)) is not None:
             start, end = (
@@ -53,10 +63,29 @@ def read_table(
             )
             is_wanted = time.isNull() | ((time >= start) & (time < end))
             if with_misfiled and source.has_dated_location:
-                is_wanted |= _partition(source, day)
+                is_wanted |= F.col(_FILED) == day if source.query else _partition(source, day)
             frame = frame.where(is_wanted)
+        frame = frame.drop(_FILED) if source.query else frame
         frame.schema  # noqa: B018 - Spark Connect resolves names only when asked.
     return frame
+
+
+def _queried(spark: SparkSession, query: str, dates: Sequence[Day]) -> DataFrame:
+    def rows_of(date: Day) -> DataFrame:
+        values: dict[str, object] = {}
+
+        def bound(match: re.Match[str]) -> str:
+            if not (match["parameter"] and date):
+                return with_date(match[0], date)
+            name = f"date_{len(values)}"
+            values[name] = date if match[0] == "{date}" else with_date(match[0], date)
+            return f":{name}"
+
+        # As a subquery it cannot be a command, which Spark would carry out at once.
+        text = _IN_A_QUERY.sub(bound, query).rstrip("; \t\r\n")
+        return spark.sql(f"SELECT * FROM ({text}\n)", values).withColumn(_FILED, F.lit(date))
+
+    return functools.reduce(lambda one, other: one.union(other), map(rows_of, dates))
 
 
 def snapshot(
@@ -65,7 +94,11 @@ def snapshot(
     """The files that hold the day's rows, each with its number of live rows.
 
     The table's own snapshot number would not do: each new day changes it for all the old ones.
+    A query's rows may come from anywhere, so it gives their number and a hash of their values.
     """
+    if source.query:
+        with plain_errors():
+            return _checksum(read_table(spark, source, day, pipeline=pipeline))
     if not _BY_PATH.fullmatch(name := with_date(str(source.table), day)):
         with _table_errors(source):
             spark.catalog.refreshTable(name)
@@ -76,6 +109,13 @@ def snapshot(
             return [tuple(row) for row in files.groupBy("file").count().collect()]
         except AnalysisException:  # A view of a join has no one file for a row.
             return [(count,)] if (count := frame.count()) else []
+
+
+def _checksum(frame: DataFrame) -> list[tuple[object, ...]]:
+    # Spark hashes no maps or Variants, but any row has a JSON text.
+    hashes = F.xxhash64(F.to_json(F.struct("*"), {"timeZone": "UTC"})).cast("decimal(38, 0)")
+    [(count, total)] = frame.select(hashes.alias("h")).agg(F.count("h"), F.sum("h")).collect()
+    return [(count, total)] if count else []
 
 
 def _partition(source: Source, date: Day) -> Column:
@@ -116,8 +156,9 @@ def _table_errors(source: Source) -> Iterator[None]:
         try:
             yield
         except AnalysisException as error:
-            problem = str(error).partition("\n")[0]
-            raise InputError(f"cannot read the table {source.table}: {problem}") from None
+            problem = str(error).strip().partition("\n")[0]
+            what = "run `source.query`" if source.query else f"read the table {source.table}"
+            raise InputError(f"cannot {what}: {problem}") from None
         finally:
             for logger in loggers:
                 logger.removeFilter(is_anothers)
