@@ -4,6 +4,7 @@ import datetime as dt
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardmill
@@ -83,3 +84,20 @@ def test_decimals_and_times_as_text_are_plain_and_the_same_in_every_zone(mill):
     assert mill.rows("m") == [
         {"m": m, "ts": "2026-01-01 00:00:00.000000Z"} for m in ("0.0000000000", "0.0000000010")
     ]
+
+
+def test_a_footer_that_counts_no_rows_does_not_hide_those_of_the_row_groups(mill):
+    path = mill.log("a.parquet", pa.table({"id": range(5)}))
+    # Field 3 of the footer is that count, and the list of row groups follows it.
+    path.write_bytes(path.read_bytes().replace(b"\x16\x0a\x19\x1c", b"\x16\x00\x19\x1c"))
+    assert pq.read_metadata(path).num_rows == 0
+    mill.build({"id": "int64"})
+    assert mill.rows("id") == [{"id": number} for number in range(5)]
+
+
+def test_parquet_columns_with_one_name_or_a_field_s_path_are_told_apart(mill):
+    columns = {"n": [1], "a": [{"b": 2, "c": 3}], "a.b": [4], "again": [5]}
+    mill.log("a.parquet", pa.table(columns).rename_columns(["n", "a", "a.b", "n"]))
+    paths = {"first": "n_1", "second": "n_2", "dotted": "`a.b`"}
+    mill.build({name: {"type": "int64", "from": path} for name, path in paths.items()})
+    assert mill.rows() == [{"first": 1, "second": 5, "dotted": 4}]

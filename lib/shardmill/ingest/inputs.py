@@ -7,13 +7,24 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import numpy as np
+import pyarrow as pa
+
+from shardmill.conform.days import midnight_ms
+from shardmill.conform.times import to_epoch_ms
 from shardmill.dataset.run import now
 from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Day
 from shardmill.engines.choice import LazySpark
+from shardmill.kernels.arrays import is_present, numbers_of
+from shardmill.kernels.jit import Flags
+from shardmill.schema.feature import EPOCH_UNITS_PER_SECOND
+from shardmill.schema.paths import roots_of, steps_of
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import SideInput, Source
-from shardmill.sources.listing import Lister, NoInput, NoMarker, filed_dates, list_inputs
+from shardmill.sources.delta_log import DeltaTable
+from shardmill.sources.faults import Report
+from shardmill.sources.listing import Lister, NoInput, NoMarker, filed_dates, is_delta, list_inputs
 from shardmill.sources.splits import InputFile
 
 _MAIN = "source"
@@ -30,7 +41,10 @@ class Inputs:
     earlier: dict[dt.date, Inputs] = field(default_factory=dict)
     """The days that `history` looks back over, as far as they have input."""
     files: dict[str, list[InputFile]] = field(default_factory=dict)
-    """All of those by part: a source and a date. A part with no files is here too."""
+    """All of those by part: a source and a date. A part with no files is here too.
+
+    A table's files are not, since its rows may be deleted.
+    """
     fingerprint: dict[str, str] = field(default_factory=dict)
     """A digest for each part. It changes when a file comes, goes or is rewritten."""
 
@@ -46,6 +60,7 @@ class InputFinder:
         self._pipeline, self._spark = pipeline, spark
         sides = {f"also.{name}": side for name, side in pipeline.source.also.items()}
         self._sources: dict[str, Source] = {_MAIN: pipeline.source, **sides}
+        self._native = Lister()
         self._files = functools.cache(self._list)
         self._snapshot = functools.cache(self._take_snapshot)
         self._dates = functools.cache(self._list_dates)
@@ -73,7 +88,7 @@ class InputFinder:
         for part, files in whole.files.items():
             files[:] = {file.location: file for file in files}.values()
             if files:
-                whole.fingerprint[part] = _digest((f.relative, f.size, f.version) for f in files)
+                whole.fingerprint[part] = _digest_of(files)
         whole.own, whole.also = own.own, own.also
         whole.fingerprint = {} if has_frame else whole.fingerprint
         return whole
@@ -96,6 +111,9 @@ class InputFinder:
             try:
                 if source.is_in_catalog:
                     whole.fingerprint[_part(name, date)] = self._snapshot(name, date)
+                elif is_delta(source, date, self._lister(source)):
+                    whole.fingerprint[_part(name, date)] = _digest_of(self._files(name, date))
+                    files |= {file.location: file for file in self._files(name, date)}
                 elif source.path:
                     for filed in source.filing_dates(date) if source.has_dated_location else ():
                         whole.files.setdefault(_part(name, filed), [])
@@ -103,7 +121,7 @@ class InputFinder:
             except NoInput as error:
                 if not offset or (offset > 0 and date and self._is_overdue(name, date, error)):
                     raise
-        for file in files.values():
+        for file in (file for file in files.values() if not file.delta):
             whole.files.setdefault(_part(name, file.filed), []).append(file)
         return list(files.values())
 
@@ -120,7 +138,7 @@ class InputFinder:
 
     def _lister(self, source: Source) -> Lister:
         if source.reader == "native":
-            return Lister()
+            return self._native
         session = self._spark.get()
         from shardmill.engines.spark.listing import SparkLister
 
@@ -128,7 +146,9 @@ class InputFinder:
 
     def _list(self, name: str, day: Day) -> list[InputFile]:
         source, output = self._sources[name], Location.of(self._pipeline.output_path)
-        return list_inputs(source, day, output, self._lister(source))
+        by_time = day and name == _MAIN and source.day and not source.has_dated_location
+        may_hold = functools.partial(_may_hold, self._pipeline, day) if day and by_time else None
+        return list_inputs(source, day, output, self._lister(source), may_hold)
 
     def _list_dates(self, name: str) -> set[dt.date]:
         source = self._sources[name]
@@ -145,8 +165,31 @@ class InputFinder:
         return _digest(rows)
 
 
+def _may_hold(pipeline: Pipeline, day: dt.date, table: DeltaTable) -> Flags:
+    """Which files may have rows of the day or of none, by the least and greatest `source.day`."""
+    source, unknown = pipeline.source, np.ones(len(table.files), bool)
+    column = pipeline.column(str(source.day))
+    path = column.from_ or str(source.day)
+    is_as_stored = not (pipeline.transform or getattr(column, "expr", None) or column.missing)
+    is_clear = not set(roots_of(path)[:-1]).intersection(table.schema.names)
+    if not (is_as_stored and is_clear and (bounds := table.bounds(steps_of(path)))):
+        return unknown
+    *ends, nulls = bounds
+    is_epoch = pa.types.is_integer(ends[0].type) and column.format in EPOCH_UNITS_PER_SECOND
+    if not (is_epoch or pa.types.is_temporal(ends[0].type)):  # Texts do not sort as times do.
+        return unknown
+    least, most = (to_epoch_ms(e, column.format, source, Report.unheeded(len(e))) for e in ends)
+    start, end = (midnight_ms(day + dt.timedelta(n), source.timezone) for n in (0, 1))
+    is_known = is_present(least) & is_present(most) & (numbers_of(nulls.fill_null(1)) == 0)
+    return ~is_known | ((numbers_of(least) < end) & (numbers_of(most) >= start))
+
+
 def _part(name: str, date: Day) -> str:
     return f"{name}/{date}" if date else name
+
+
+def _digest_of(files: Iterable[InputFile]) -> str:
+    return _digest((file.relative, file.size, file.version) for file in files)
 
 
 def _digest(lines: Iterable[tuple[object, ...]]) -> str:

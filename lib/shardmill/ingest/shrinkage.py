@@ -140,7 +140,7 @@ def _loss_by_totals(
         side.written + sum(n for step, n in side.removed.items() if step != "transform")
         for side in (published.rows, rows)
     )
-    if inputs.own and after < before:  # A table's rows may be deleted.
+    if inputs.own_parts & inputs.files.keys() and after < before:  # A table's rows may be deleted.
         return _Loss(f"the files hold {after:,} of the day's rows, and held {before:,}", False)
     for part in sorted(inputs.files.keys() & published.fingerprint.keys()):
         if part not in inputs.fingerprint:

@@ -7,7 +7,8 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path, PurePosixPath
@@ -18,13 +19,16 @@ from fsspec.utils import glob_translate
 from shardmill.dataset.storage import Location, as_os_errors
 from shardmill.dataset.store import FOLDERS, Day
 from shardmill.errors import InputError, PipelineError
+from shardmill.kernels.jit import Flags
 from shardmill.records.compression import BY_EXTENSION
 from shardmill.schema.formats import FORMATS
 from shardmill.schema.source import DATE, Source, with_date, with_environment
-from shardmill.sources.reader import format_named, format_of
+from shardmill.sources.delta_log import LOG, DeltaTable
+from shardmill.sources.delta_partitions import Tests, folder_names, matching, possible_roots
+from shardmill.sources.reader import format_named
 from shardmill.sources.splits import InputFile
 
-_TABLE_FOLDERS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_TABLE_FOLDERS = {LOG: "Delta", ".hoodie": "Hudi"}
 _LONGEST_OUTAGE_DAYS = 7
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime")
 _UNFINISHED = re.compile(
@@ -32,10 +36,13 @@ _UNFINISHED = re.compile(
 )
 _DIRECTIVE = re.compile(r"%-?([A-Za-z])")
 _TEXTS = {"Y": r"\d{4}", "j": r"\d{3}", **dict.fromkeys("ymd", r"\d\d?")}
+_NO_KEYS = Source()
 _HOLE = "\ue000"  # A character of private use, which no pattern gives a meaning to.
 
 type Entries = dict[Location, dict[str, Any]]
 """Files, each with what fsspec says of it."""
+type FileFilter = Callable[[DeltaTable], Flags]
+"""Which of a table's files may hold the rows that are wanted."""
 
 
 class NoInput(InputError):
@@ -48,6 +55,18 @@ class NoMarker(NoInput):
 
 class Lister:
     """Looks for files with this process's own credentials."""
+
+    def __init__(self) -> None:
+        self._lock, self._latest = threading.Lock(), functools.cache(DeltaTable.latest)
+        self._has_log = functools.cache(lambda folder: self.exists(folder / LOG))
+
+    def delta_table(self, folder: Location) -> DeltaTable | None:
+        """Always the same version, or a compaction between two listings would double rows."""
+        has_log = False
+        with suppress(OSError):  # Credentials need not reach above the logs.
+            has_log = self._has_log(folder)
+        with self._lock:
+            return self._latest(folder) if has_log else None
 
     def exists(self, location: Location) -> bool:
         return location.exists()
@@ -69,7 +88,11 @@ class Lister:
 
 
 def list_inputs(
-    source: Source, day: Day, output: Location | None = None, lister: Lister | None = None
+    source: Source,
+    day: Day,
+    output: Location | None = None,
+    lister: Lister | None = None,
+    may_hold: FileFilter | None = None,
 ) -> list[InputFile]:
     """The files that may hold the day's rows, by path. Those of `output` are never input."""
     lister = lister or Lister()
@@ -80,7 +103,7 @@ def list_inputs(
         pattern = Location.of(with_date(with_environment(template), date))
         marker = with_date(source.marker or "", date)
         with _listing_errors(pattern):
-            base, matched = _match(pattern, lister)
+            base, matched = _find(source, template, date, lister, may_hold)
             files = {
                 location: entry
                 for location, entry in matched.items()
@@ -97,28 +120,82 @@ def list_inputs(
         if date == day and awaited:
             raise NoMarker(f"{awaited} is not there yet, and `source.marker` waits for it")
         if not awaited:
-            filed = date if with_date(template, date) != template else None
+            filed = date if any(map(DATE.search, [template, *source.partition.values()])) else None
             found |= {location: (entry, filed) for location, entry in files.items()}
         bases.append(f"/{base.path}")
     # After an outage, all of a day's events may be filed under later dates.
     dates = {filed for _, filed in found.values() if filed}
     is_filed_later = day and dates and day not in dates and max(dates) > day and not source.marker
     if absent and not (day and is_filed_later and _had_logs_before(source, day, lister)):
+        if is_delta(source, day, lister):
+            raise NoInput(f"{absent} holds no rows{f' for {day}' if day else ''}")
         raise NoInput(
             f"no input matches {absent}, or only empty files: check `source.path` and the date"
         )
     root = posixpath.commonpath(bases)
-    inputs = [_input_file(at, *found[at], root, source) for at in _each_once(found)]
-    _refuse_tables({f.location.parent for f in inputs if format_of(f).may_be_table}, lister)
-    return inputs
+    locations = _each_once(found)
+    plain = [location for location in locations if "delta" not in found[location][0]]
+    if 0 < len(plain) < len(locations):
+        raise PipelineError("`source.path` names a Delta table and other files: give one kind")
+    _refuse_tables([location for location in plain if _may_be_table(location, source)], lister)
+    return [_input_file(at, *found[at], root, source) for at in locations]
+
+
+def is_delta(source: Source, day: Day, lister: Lister) -> bool:
+    return any(_delta(source, with_date(path, day), day, lister) for path in source.path)
 
 
 def filed_dates(source: Source, lister: Lister) -> set[dt.date]:
     """The dates that some path fits."""
-    return {date for path in source.path for date in _dates(with_environment(path), lister)}
+    dates: set[dt.date] = set()
+    for path in source.path:
+        if delta := _delta(source, path, None, lister):
+            dates.update(_partition_dates(*delta, source.timezone))
+        else:
+            dates.update(_dates(with_environment(path), lister.names))
+    return dates
 
 
-def _dates(template: str, lister: Lister) -> list[dt.date]:
+def _delta(source: Source, path: str, day: Day, lister: Lister) -> tuple[DeltaTable, Tests] | None:
+    """The table that a path names all or some partitions of."""
+    pattern = Location.of(with_environment(path))
+    for folder, tests in possible_roots(pattern):
+        is_fixed = not DATE.search(folder.path) and "*" not in folder.path.replace("[*]", "")
+        with _listing_errors(pattern):
+            if is_fixed and (table := lister.delta_table(_literal(folder))):
+                return table, tests + [(k, with_date(v, day)) for k, v in source.partition.items()]
+    return None
+
+
+def _find(
+    source: Source, template: str, day: Day, lister: Lister, may_hold: FileFilter | None = None
+) -> tuple[Location, Entries]:
+    """As `_match`, but a Delta table's files come from its log."""
+    if delta := _delta(source, with_date(template, day), day, lister):
+        table, tests = delta
+        is_wanted = matching(table, tests, source.timezone)
+        return table.root, table.entries(is_wanted & may_hold(table) if may_hold else is_wanted)
+    base, files = _match(Location.of(with_date(with_environment(template), day)), lister)
+    if files and source.partition:
+        _refuse_tables(files, lister)
+        raise PipelineError(
+            "`partition` picks rows of a `table` or of a Delta folder; for files, put {date} in "
+            "`path`"
+        )
+    return base, files
+
+
+def _partition_dates(table: DeltaTable, tests: Tests, timezone: str) -> list[dt.date]:
+    if not (dated := [(key, text) for key, text in tests if DATE.search(text)]):
+        return []
+    keys, texts = zip(*dated, strict=True)
+    # A time at midnight matches its bare date.
+    names = folder_names(table, list(keys), timezone)
+    names += [name.replace(" 00:00:00", "") for name in names]
+    return _dates("/".join(["", *texts]), lambda _: [Location("file", f"/{n}") for n in names])
+
+
+def _dates(template: str, names: Callable[[Location], list[Location]]) -> list[dt.date]:
     directives: list[str] = []
 
     def with_holes(match: re.Match[str]) -> str:
@@ -136,7 +213,7 @@ def _dates(template: str, lister: Lister) -> list[dt.date]:
     regex = re.sub(_HOLE, lambda _: next(groups), regex) + "(?:/|$)"
     pattern = Location(shape.scheme, re.sub(rf"[*{_HOLE}]*{_HOLE}\**", "*", shape.path))
     with _listing_errors(pattern):
-        matches = [re.match(regex, location.path) for location in lister.names(pattern)]
+        matches = [re.match(regex, location.path) for location in names(pattern)]
     dates = []
     for match in filter(None, matches):
         texts = dict(zip(directives, match.groups(), strict=True))
@@ -149,9 +226,9 @@ def _dates(template: str, lister: Lister) -> list[dt.date]:
 def _had_logs_before(source: Source, day: dt.date, lister: Lister) -> bool:
     """Tells an outage from the time before the logs began, which no run should have to read for."""
     for back, template in product(range(1, _LONGEST_OUTAGE_DAYS + 1), source.path):
-        pattern = Location.of(with_date(with_environment(template), day - dt.timedelta(back)))
-        with _listing_errors(pattern):
-            if _match(pattern, lister)[1]:
+        date = day - dt.timedelta(back)
+        with _listing_errors(Location.of(with_date(with_environment(template), date))):
+            if _find(source, template, date, lister)[1]:
                 return True
     return False
 
@@ -183,10 +260,15 @@ def _match(pattern: Location, lister: Lister) -> tuple[Location, Entries]:
     }
     visible = [location for location, path in below.items() if not _is_hidden(path)]
     is_wanted = _UNFINISHED.search(pattern.path[len(base.path) :])
-    unfinished = {p for p in visible if not is_wanted and _UNFINISHED.search(below[p])}
+    unfinished = {p for p in visible if not is_wanted and _is_unfinished(below[p])}
     if unfinished:
         _say_unfinished(min(map(str, unfinished)), len(unfinished))
     return base, {location: files[location] for location in visible if location not in unfinished}
+
+
+def _is_unfinished(relative: str) -> bool:
+    """A `key=value` folder's value may end in anything."""
+    return bool(_UNFINISHED.search(re.sub(r"=[^/]*/", "=/", relative)))
 
 
 @functools.cache
@@ -256,6 +338,11 @@ def _awaited(
 def _input_file(
     location: Location, entry: dict[str, Any], filed: Day, root: str, source: Source
 ) -> InputFile:
+    relative = posixpath.relpath(f"/{location.path}", root)
+    version = str(next((entry[key] for key in _VERSION_KEYS if key in entry), ""))
+    if "delta" in entry:
+        file = InputFile(location, relative, entry["size"], version, "parquet", "none", filed)
+        return file._replace(is_packed=True, given=entry["given"], delta=entry["delta"])
     if (format_ := source.format_name(location.name)) is None:
         *others, last = FORMATS
         raise InputError(
@@ -263,13 +350,13 @@ def _input_file(
             f"{', '.join(others)} or {last}, or narrow `source.path` to leave the file out"
         )
     extension = PurePosixPath(location.name.lower()).suffix
-    compression = BY_EXTENSION.get(extension, source.compression or "none")
+    compression = source.compression or BY_EXTENSION.get(extension, "none")
     is_transcoded = entry.get("contentEncoding") == "gzip"
     return InputFile(
         location,
-        posixpath.relpath(f"/{location.path}", root),
+        relative,
         entry["size"],
-        str(next((entry[key] for key in _VERSION_KEYS if key in entry), "")),
+        version,
         format_,
         "none" if is_transcoded and compression == "gzip" else compression,
         filed,
@@ -278,16 +365,25 @@ def _input_file(
     )
 
 
-def _refuse_tables(folders: set[Location], lister: Lister) -> None:
-    """The Parquet files of these table formats still hold deleted and replaced rows."""
+def _may_be_table(file: Location, source: Source) -> bool:
+    """A `format` may be a caller's guess, so the name counts too."""
+    names = {source.format_name(file.name), _NO_KEYS.format_name(file.name)}
+    return any(name and format_named(name).may_be_table for name in names)
+
+
+def _refuse_tables(files: Collection[Location], lister: Lister) -> None:
+    """The data files of these table formats still hold deleted and replaced rows."""
     checked: set[Location] = set()
+    folders = {file.parent for file in files}
+    folders |= {Location("file", os.path.realpath(f.path)).parent for f in files if f.is_local}
     for folder in folders:
         while folder.path and folder not in checked:
             checked.add(folder)
             if table := _table_format(folder, lister):
+                way = "give just that folder as `source.path`, without `reader: spark`, or "
                 raise InputError(
-                    f"{folder} is a table in {table} format, whose Parquet files include deleted "
-                    "rows: read it through `source.table` instead of `source.path`"
+                    f"{folder} is a table in {table} format, whose data files include deleted "
+                    f"rows: {way * (table == 'Delta')}read it through `source.table`"
                 )
             folder = folder.parent
 

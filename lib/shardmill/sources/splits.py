@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from shardmill.dataset.storage import Location, as_os_errors
 from shardmill.dataset.store import Day
+from shardmill.sources.delta_file import DeltaFile
 
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 16 << 20, 128 << 20
 _TASKS_WANTED = 16
@@ -33,6 +34,7 @@ class InputFile(NamedTuple):
     """Whether it is compressed, as a whole or by its format."""
     given: Mapping[str, pa.Scalar] | None = None
     """The values of its table's partition columns. They replace those of `key=value` folders."""
+    delta: DeltaFile | None = None
 
     def open(self) -> BinaryIO:
         if not self.is_transcoded:

@@ -38,6 +38,9 @@ class SparkLister(Lister):
     def __init__(self, spark: SparkSession) -> None:
         self._spark = spark
 
+    def delta_table(self, folder: Location) -> None:
+        """Spark would read the files as plain Parquet, so they are listed, and then refused."""
+
     def exists(self, location: Location) -> bool:
         with _as_os_errors():
             return self._load(exact_uri(location)) is not None
