@@ -60,7 +60,7 @@ def test_an_unknown_format_is_a_wrong_call(mill, cli):
     source = {"path": str(mill.logs), "format": "jsonlines"}
     result = cli("ingest", mill.pipeline_file({"id": "int64"}, source=source))
     assert result.status == 2
-    assert "source.format: 'jsonlines' is not one of jsonl, csv, " in result.err
+    assert "source.format: 'jsonlines' is not one of jsonl, json, csv, " in result.err
     assert "Did you mean 'jsonl'?" in result.err
 
 

@@ -173,7 +173,7 @@ def unique_names(header: Sequence[str]) -> list[str]:
 
 
 def bind(
-    requests: Iterable[Request], header: list[str], where: str, elsewhere: Mapping[str, object]
+    requests: Sequence[Request], header: list[str], where: str, elsewhere: Mapping[str, object]
 ) -> dict[str, int]:
     """The index in `header` of each column to read. `elsewhere` has the columns from folders.
 
@@ -183,9 +183,12 @@ def bind(
     repeated = {name: found for name, found in places.items() if name and len(found) > 1}
     exact = {f"{name}_1": found[:1] for name, found in repeated.items()} | _indices(names)
     folded, bound = _indices(map(fold, names)), {}
+    claimed = {index for name in root_names(requests) for index in exact.get(name, ())}
     for request in requests:
         matches = ((root, exact.get(root) or folded.get(fold(root))) for root in request.roots)
         root, found = next((match for match in matches if match[1]), (request.path, None))
+        if request.is_optional and root not in exact and claimed.issuperset(found or ()):
+            continue  # `Type` is not the `type` that another feature reads.
         if found and len(found) > 1:
             raise _ambiguous(where, root, [names[index] for index in found])
         if found:

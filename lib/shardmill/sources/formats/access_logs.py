@@ -3,6 +3,8 @@
 from typing import Any
 
 _QUOTED = r'(?:[^"\\]|\\.)*'
+_WORD = r'(?:"[^"]*"|[^\s"])+'
+"""A field whose quotes pair up. Later fields can then not begin inside an earlier one."""
 _REST = "(?: +(?P<rest>.+))?"
 """What a server's own settings, or a later version, have added."""
 _WEB_TIME = {"type": "timestamp", "format": "%d/%b/%Y:%H:%M:%S %z"}
@@ -29,7 +31,7 @@ def _field(name: str) -> str:
     """A name in quotes is that of a quoted field. AWS does not escape every quote inside it."""
     if name.startswith('"'):
         return f'(?:"(?P<{name[1:-1]}>{_QUOTED}|.*?)"|-)'
-    return rf"(?P<{name}>\S+)"
+    return f"(?P<{name}>{_WORD})"
 
 
 def _fields(names: str) -> str:
@@ -39,7 +41,8 @@ def _fields(names: str) -> str:
 def _added(names: str) -> str:
     """The fields that a log has gained over the years. A line may end before any of them."""
     fields = names.split()
-    return "".join(f"(?: {_field(name)}" for name in fields) + ")?" * len(fields) + f"{_REST} *$"
+    optional = "".join(f"(?: {_field(name)}" for name in fields) + ")?" * len(fields)
+    return f"{optional}(?: +(?P<rest>{_WORD}(?: +{_WORD})*))? *$"
 
 
 _COMMON = (

@@ -16,7 +16,7 @@ from shardmill.sources.batch import Batch, Request, bind, root_names
 from shardmill.sources.faults import Faults, Report
 from shardmill.sources.formats import Columns, Scan, TextFormat
 from shardmill.sources.formats.dialect import Dialect
-from shardmill.sources.formats.fields import QUOTE, SPACE, closing_quote, field_texts
+from shardmill.sources.formats.fields import QUOTE, SPACE, closing_quote, field_texts, find_byte
 from shardmill.sources.formats.header import Header, find_header, is_later_header
 from shardmill.sources.formats.table_guess import guess_columns, guess_separator
 from shardmill.sources.lines import MAX_LINE_BYTES, LineReader, Lines
@@ -273,12 +273,9 @@ def _split(
                     break
             else:
                 stop = line_ends[line]
-                while True:
-                    while at < stop and byte_at(data, at) != lead:
-                        at += 1
-                    if size == 1 or at == stop or _is_at(data, at, stop, separator):
-                        break
-                    at += 1
+                at = find_byte(data, at, stop, lead)
+                while size > 1 and at < stop and not _is_at(data, at, stop, separator):
+                    at = find_byte(data, at + 1, stop, lead)
                 end = at
             if fields < len(targets) and targets[fields] >= 0:
                 starts[targets[fields], count] = start

@@ -5,9 +5,10 @@ import pyarrow as pa
 
 from shardmill.kernels.arrays import Spans, Strings, empty
 from shardmill.kernels.jit import Bytes, Ints, OutBytes, OutInts, helper, kernel
-from shardmill.kernels.memory import byte_at, put_byte
+from shardmill.kernels.memory import byte_at, load_word, lowest_bit, put_byte
 
 QUOTE, SPACE = b'" '
+_ONES, _HIGHS = 0x0101010101010101, -0x7F7F7F7F7F7F7F80
 
 
 def field_texts(fields: Spans, escape: int | None, null: str | None) -> pa.Array:
@@ -27,6 +28,20 @@ def field_texts(fields: Spans, escape: int | None, null: str | None) -> pa.Array
     texts = Strings(empty((np.abs(ends) - starts).sum(), np.uint8), empty(fields.size + 1))
     _unescape(data, starts, ends, escape, *texts)
     return texts.to_arrow(present | (ends < 0), text=True)
+
+
+@helper
+def find_byte(data: Bytes, at: int, end: int, byte: int) -> int:
+    """Where the byte next stands, or `end`. It looks at eight bytes at once."""
+    while at < end and at + 8 <= len(data):
+        word = load_word(data, at) ^ (byte * _ONES)
+        zeros = (word - _ONES) & ~word & _HIGHS
+        if zeros:
+            return min(at + (lowest_bit(zeros) >> 3), end)
+        at += 8
+    while at < end and byte_at(data, at) != byte:
+        at += 1
+    return min(at, end)
 
 
 @helper

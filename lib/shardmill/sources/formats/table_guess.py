@@ -21,8 +21,9 @@ _PART_OF_VALUES = set(":@#$%&*=?!`€£¥°")
 _DATA = re.compile(
     r"[-+]?[\d.,]+([eE][-+]?\d+)?|\d{1,4}[-/.]\d\d?[-/.]\d.*|true|false|\d\d?[ -]\w{3}[ -]\d{4}.*"
 )
-_NO_NAME = re.compile(r"\\N|[\[{].*[:,].*[\]}]|\w+://.*|\S+@\S+\.\w+")
+_NO_NAME = re.compile(r"\\N|\{".*|\[[^,]*,.*|\w+://.*|[^\s@]+@[\w-]+(\.[\w-]+)+")
 _NO_VALUE = {"", "-", "?", "na", "n/a", "nan", "null", "none", HIVE_NULL.lower()}
+_DIGITS = re.compile(r"[-+]?\d[\d.,'\u2019\s]{0,60}")
 _LOG_TIME = re.compile(r"\d\d:\d\d:\d\d,\d{3}[ \]]")
 
 
@@ -47,7 +48,8 @@ class _Table(NamedTuple):
         width, rows = self.width, self.rows
         full = [at for at, row in enumerate(rows) if len(row) >= width]
         # A spreadsheet pads a title to the full width.
-        first = next((at for at in full if _filled(rows[at]) > min(1, width - 1)), full[0])
+        titles = {at for at in full if width > 1 and not any(rows[at][1:])}
+        first = next((at for at in full if at not in titles), full[0])
         for at in (first + 1, first):
             if at < len(rows) and _is_header(rows[at], rows[at + 1 :]):
                 is_wider = len(rows[at]) >= width and _filled(rows[at]) > _filled(rows[first])
@@ -59,9 +61,7 @@ class _Table(NamedTuple):
     def evenness(self) -> float:
         """The share of the rows that are as wide as most, or as the header."""
         widths = {self.width, len(self.rows[self.header or 0])}
-        return sum(len(row) in widths and len(row) >= self.width for row in self.rows) / len(
-            self.rows
-        )
+        return sum(len(row) in widths for row in self.rows) / len(self.rows)
 
     @property
     def words(self) -> int:
@@ -75,7 +75,8 @@ def guess_separator(text: str, separators: str) -> str | None:
     table = _best_table(text, Source(), separators)
     is_log = table.dialect.separator == "," and bool(_LOG_TIME.search(text, 0, 1000))
     below = _Table(table.dialect, table.rows[table.header or 0 :])
-    is_table = table.width > 1 and len(table.rows) > 1 and below.evenness >= 0.8 and not is_log
+    has_rows = len(table.rows) > 1 or table.dialect.separator == HIVE_SEPARATOR
+    is_table = table.width > 1 and has_rows and below.evenness >= 0.8 and not is_log
     return table.dialect.separator if is_table else None
 
 
@@ -91,7 +92,7 @@ def guess_columns(text: str, name: str, source: Source, separators: str) -> Colu
     keys: dict[str, Any] = {"separator": separator, "quoting": dialect.quoting}
     keys |= {"escape": dialect.escape} if dialect.escape else {}
     if source.columns or header is None:
-        # Short rows are no sign that a few long ones are broken.
+        # One long row may be broken, but two show that the others leave out their last fields.
         widths = Counter(len(row) for row in rows).items()
         width = max(width for width, count in widths if count > 1 or width == table.width)
         names = keys["columns"] = list(source.columns) or unique_names([""] * width)
@@ -167,7 +168,8 @@ def _dialect(text: str, separator: str, source: Source, separators: str, is_spar
     if source.quoting or is_spark or has_quoted_header or separator in (",", ";"):
         return dialect
     # A writer that quotes leaves no other quotes, and has had a reason.
-    has_reason = len(fields) >= text.count("\n") - 1 or any(not f or '"' in f for f in fields)
+    is_habit = len(fields) >= max(text.count("\n") - 1, 2)
+    has_reason = is_habit or any(not field or '"' in field for field in fields)
     is_needed = table.evenness > _Table.of(text, plain).evenness
     if is_needed or (fields and has_reason and strays <= len(fields) // 100):
         return dialect
@@ -220,7 +222,7 @@ def _number_keys(rows: Rows, separator: str) -> dict[str, str]:
         {cell for cell in column if cell.lower() not in _NO_VALUE}
         for column in zip_longest(*rows, fillvalue="")
     ]
-    numeric = (c for c in columns if all(re.fullmatch(r"[-+]?\d[\d.,'\u2019\s]*", v) for v in c))
+    numeric = (c for c in columns if all(map(_DIGITS.fullmatch, c)))
     cells = [cell for column in numeric for cell in column]
 
     def some(pattern: str) -> bool:

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.kernels.arrays import Spans, as_flags, empty, numbers_of, offsets_of
-from shardmill.kernels.jit import Bytes, Flags, Ints, OutFlags, OutGrid, OutInts, helper, kernel
+from shardmill.kernels.jit import Bytes, Flags, Ints, OutFlags, OutGrid, OutInts, kernel
 from shardmill.kernels.memory import byte_at
 from shardmill.schema.source import Source
 from shardmill.sources.batch import Batch, Request, bind, unique_names
 from shardmill.sources.faults import BadFile, Faults, Report
 from shardmill.sources.formats import Columns, Scan, TextFormat
-from shardmill.sources.formats.fields import QUOTE, SPACE, closing_quote, field_texts
+from shardmill.sources.formats.fields import QUOTE, SPACE, closing_quote, field_texts, find_byte
 from shardmill.sources.lines import LineReader, Lines, next_line_start
 from shardmill.sources.splits import InputFile
 
@@ -133,13 +133,6 @@ def _parse(
     )
 
 
-@helper
-def _find(data: Bytes, at: int, end: int, byte: int) -> int:
-    while at < end and byte_at(data, at) != byte:
-        at += 1
-    return at
-
-
 @kernel
 def _split(
     data: Bytes,
@@ -156,7 +149,7 @@ def _split(
     """Tabs part the fields of a line that has any, and runs of spaces those of the others."""
     for row in range(len(line_starts)):
         at, stop, fields = line_starts[row], line_ends[row], 0
-        separator = _TAB if _find(data, at, stop, _TAB) < stop else SPACE
+        separator = _TAB if find_byte(data, at, stop, _TAB) < stop else SPACE
         while at <= stop and fields <= widths[row]:
             while separator == SPACE and at < stop and byte_at(data, at) == SPACE:
                 at += 1
@@ -169,7 +162,7 @@ def _split(
                 if close + 1 == stop or (close < stop and byte_at(data, close + 1) == separator):
                     start, end, at, has_escapes = at + 1, close, close + 1, doubled
             if end < 0:
-                end = at = _find(data, at, stop, separator)
+                end = at = find_byte(data, at, stop, separator)
             target = targets[firsts[row] + fields] if fields < widths[row] else -1
             if target >= 0:
                 starts[target, row], ends[target, row] = start, -end if has_escapes else end
