@@ -72,9 +72,6 @@ class Workbench:
 
     def ours(self, source: object, features: dict = clicks.FEATURES, **keys: object) -> Runner:
         """On Spark."""
-        if isinstance(source, DataFrame):
-            pipeline = _pipeline(features, **keys)
-            return lambda: shardmill.write(source, pipeline)
         pipeline = _pipeline(features, source=source, **keys)
         return lambda: shardmill.build(pipeline, spark=self.spark)
 

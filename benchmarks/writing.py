@@ -34,8 +34,7 @@ def _both_writers(bench: Workbench, extension: str, features: dict = clicks.FEAT
 
 
 def parquet(bench: Workbench) -> Runners:
-    frame = bench.read(bench.click_files(".parquet"))
-    return _both_writers(bench, ".parquet") | {"from a DataFrame": bench.ours(frame)}
+    return _both_writers(bench, ".parquet")
 
 
 def jsonl(bench: Workbench) -> Runners:

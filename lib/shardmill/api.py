@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.run import Allowed
 from shardmill.dataset.selection import Selection
-from shardmill.dataset.store import DayLike, Store, as_day
+from shardmill.dataset.store import DayLike, as_day
 from shardmill.errors import PipelineError, require
 from shardmill.schema.from_spark import Adjustment
 from shardmill.schema.pipeline import Pipeline
@@ -196,17 +196,13 @@ def write(
     those of `Pipeline.from_spark`.
     """
     from shardmill.engines.choice import LazySpark
-    from shardmill.engines.spark.transform import Context, transform
     from shardmill.ingest.build import build_day
+    from shardmill.ingest.frames import with_pipeline
 
-    if pipeline is not None and keys:
-        raise PipelineError(f"give a pipeline or `{min(keys)}=`, not both")
     if pipeline is None:
-        if "output" not in keys:
-            raise PipelineError('there is nowhere to write: pass output="PATH", or a pipeline')
-        if given := keys.pop("transform", None):  # Its result's columns are the features.
-            frame = transform(given, frame, Context(as_day(date), {}))
-        pipeline = _nullable_as_stored(Pipeline.from_spark(frame.schema, **keys))
+        frame, pipeline = with_pipeline(frame, as_day(date), keys)
+    elif keys:
+        raise PipelineError(f"give a pipeline or `{min(keys)}=`, not both")
     spark = LazySpark(session=frame.sparkSession)
     allowed = Allowed(change=allow_change, replace=replace)
     return build_day(_as_pipeline(pipeline), as_day(date), spark, allowed, frame)
@@ -228,17 +224,6 @@ def register(spark: "SparkSession") -> None:
     from shardmill.engines.spark import data_source
 
     data_source.register(spark)
-
-
-def _nullable_as_stored(pipeline: Pipeline) -> Pipeline:
-    """Whether Spark lets a column be null changes with the plan, but stored days keep theirs."""
-    store, features = Store(pipeline.output_path), dict(pipeline.features)
-    if number := store.last_definition_number():
-        for name in features.keys() & store.definition(number).stored.nullable:
-            feature = features[name]
-            if feature.is_required and feature.role == "input" and not feature.shape:
-                features[name] = feature.replace(nullable=True)
-    return pipeline.replace(features=features)
 
 
 def _as_pipeline(pipeline: PipelineLike) -> Pipeline:

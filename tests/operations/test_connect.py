@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 
+import pyarrow as pa
 import pytest
 
 import shardmill
@@ -62,13 +63,22 @@ def test_a_dataframe_with_steps_is_written_and_the_session_lives_on(mill, sessio
     assert frame.count() == 100
 
 
-@pytest.mark.parametrize("kind", ["table", "files"])
+def test_a_scan_of_parquet_needs_no_features_and_no_plan(mill, session):
+    rows = [{"a": "x", "b": None, "c": "é"}, {"a": "y", "b": "", "c": None}]
+    frame = session.read.parquet(str(mill.log("a.parquet", pa.Table.from_pylist(rows))))
+    shardmill.write(frame, output=mill.out)
+    assert mill.rows("a") == rows
+
+
+@pytest.mark.parametrize("kind", ["table", "query", "files"])
 def test_input_that_only_spark_sees_is_built_once(mill, session, kind):
     mill.log(f"{DAY}/a.jsonl", [{"id": 1, "dt": str(DAY)}])
     source = {"path": f"{mill.logs}/{{date}}", "reader": "spark"}
     if kind == "table":
         session.read.json(f"{mill.logs}/{DAY}").write.saveAsTable("events")
         source = {"table": "events", "partition": {"dt": "{date}"}}
+    if kind == "query":
+        source = {"query": "select 1 as id where {date} = date'2026-01-01'", "path": ()}
     daily = Daily(mill.pipeline({"id": "int64"}, source), LazySpark(session=session), DAY, DAY)
     for status in ("built", "up_to_date"):
         [outcome] = daily.build(daily.plan())

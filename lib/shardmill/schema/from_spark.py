@@ -37,9 +37,14 @@ class _Leaf(NamedTuple):
     problem: str = ""
 
     @property
+    def path(self) -> str:
+        column, *inner = self.node.fields
+        return self.node.path if inner or "`" in column else column
+
+    @property
     def keys(self) -> Keys:
         nullable = {"nullable": True} if self.nullable and not self.node.rank else {}
-        return {"type": self.type, "from": self.node.path} | self.node.keys | nullable
+        return {"type": self.type, "from": self.path} | self.node.keys | nullable
 
     def lies_in(self, path: str) -> bool:
         return f"{self.node.path}.".startswith(f"{path}.") or self.node.fields[0] == path
@@ -105,7 +110,7 @@ def _merged(name: str, leaves: Mapping[str, _Leaf], given: Keys) -> Keys:
 def _read_by(name: str, leaves: Mapping[str, _Leaf], given: Keys) -> _Leaf | None:
     if "from" not in given:
         return leaves.get(name)
-    alike = (leaf for leaf in leaves.values() if leaf.node.path == given["from"])
+    alike = (leaf for leaf in leaves.values() if leaf.path == given["from"])
     return next((f for f in alike if f.is_vector or f.node.entries == given.get("entries")), None)
 
 
@@ -118,7 +123,8 @@ def _named_leaves(fields: list[Keys]) -> dict[str, _Leaf]:
             leaves[field["name"]] = _Leaf(node, problem="needs a name of its own: use toDF")
             continue
         for leaf in _leaves(field["type"], node, field["nullable"]):
-            leaves[leaf.node.free_name(columns, leaves)] = leaf
+            is_column = leaf.node.words == node.words  # It keeps its name, dots and all.
+            leaves[field["name"] if is_column else leaf.node.free_name(columns, leaves)] = leaf
     return leaves
 
 
