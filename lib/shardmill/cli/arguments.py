@@ -35,7 +35,9 @@ def build_parser() -> ArgumentParser:
     init.add_argument("logs", nargs="*", help="files, folders or patterns, or a schema.pbtxt")
     init.add_argument("--table", metavar="NAME", help="a Spark table or view, instead of logs")
     init.add_argument("--format", choices=list(FORMATS))
-    init.add_argument("--pattern", help="for text logs: combined, common or a regular expression")
+    init.add_argument("--pattern", help="for text logs: a preset such as combined, or a regex")
+    init.add_argument("--separator", help="between the fields of a line")
+    init.add_argument("--records", metavar="NAME", help="the array of events in each JSON document")
     init.add_argument("--encoding", help="default: utf-8")
     _add_spark(init)
 

@@ -10,10 +10,11 @@ from shardmill.infer.propose import propose
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import Source
 
+_KEYS = ("format", "pattern", "encoding", "separator", "records")
+
 
 def init(arguments: Namespace) -> None:
-    given = {key: getattr(arguments, key) for key in ("format", "pattern", "encoding")}
-    keys = {key: value for key, value in given.items() if value}
+    keys = {key: value for key in _KEYS if (value := getattr(arguments, key))}
     if bool(arguments.table) == bool(arguments.logs) or (arguments.table and keys):
         raise PipelineError("give some logs, or else --table alone")
     proposal = _from_table(arguments) if arguments.table else propose(arguments.logs, **keys)
