@@ -21,7 +21,7 @@ _PART_OF_VALUES = set(":@#$%&*=?!`€£¥°")
 _DATA = re.compile(
     r"[-+]?[\d.,]+([eE][-+]?\d+)?|\d{1,4}[-/.]\d\d?[-/.]\d.*|true|false|\d\d?[ -]\w{3}[ -]\d{4}.*"
 )
-_NO_NAME = re.compile(r"\\N|\{".*|\[[^,]*,.*|\w+://.*|[^\s@]+@[\w-]+(\.[\w-]+)+")
+_NO_NAME = re.compile(r'\\N|\{".*|\[[^,]*,.*|\w+://.*|[^\s@]+@[\w-]+(\.[\w-]+)+')
 _NO_VALUE = {"", "-", "?", "na", "n/a", "nan", "null", "none", HIVE_NULL.lower()}
 _DIGITS = re.compile(r"[-+]?\d[\d.,'\u2019\s]{0,60}")
 _LOG_TIME = re.compile(r"\d\d:\d\d:\d\d,\d{3}[ \]]")
