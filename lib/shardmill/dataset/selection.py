@@ -56,8 +56,8 @@ class Selection:
             )
         definitions = _definitions(store, manifests)
         *older, newest = definitions.values()
-        splits = newest.splits.names if newest.splits else ["train"]
-        return cls(store, _schema(older, newest), tuple(manifests), tuple(splits), definitions)
+        splits = _splits(newest, manifests)
+        return cls(store, _schema(older, newest), tuple(manifests), splits, definitions)
 
     def check_labels(self, names: Iterable[str] | None = None) -> None:
         """Refuse a label or weight of days built without it, whose default would be untrue."""
@@ -125,6 +125,15 @@ class Selection:
     def __repr__(self) -> str:
         days = f", {self.days[0]} to {self.days[-1]}" if self.days[0] else ""
         return f"<Dataset {self.store.root}{days}, {'+'.join(self.splits)}: {len(self):,} rows>"
+
+
+def _splits(newest: Definition, manifests: list[Manifest]) -> tuple[str, ...]:
+    """Where a column names the splits, they are those that some day has."""
+    names = newest.splits.names if newest.splits else ["train"]
+    if not (newest.splits and newest.splits.column):
+        return tuple(names)
+    stored = [split for manifest in manifests for split in manifest.splits]
+    return tuple(split for split in dict.fromkeys([*names, *stored]) if split in stored)
 
 
 def _schema(older: list[Definition], newest: Definition) -> Schema:

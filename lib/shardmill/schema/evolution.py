@@ -11,7 +11,7 @@ from shardmill.schema.pipeline import Pipeline, Splits
 from shardmill.schema.schema import Schema
 from shardmill.schema.steps import History
 
-_MEANING = ("type", "shape", "default", "encoding", "context")
+_MEANING = ("type", "shape", "default", "nullable", "encoding", "context")
 _RECIPE = (
     *("from", "expr", "format", "separator", "entries"),
     *("nulls", "fill", "pad", "truncate", "max_length"),
@@ -37,7 +37,7 @@ class Definition(Model):
         return cls(
             stored=pipeline.schema,
             splits=pipeline.splits,
-            split_key_type=pipeline.splits and pipeline.column(pipeline.splits.by).type,
+            split_key_type=pipeline.splits and pipeline.column(pipeline.splits.key).type,
             timezone=pipeline.source.timezone,
             history=pipeline.history,
             sql=(pipeline.expressions.keys() - {"where"} and pipeline.sql) or "duckdb",
@@ -92,8 +92,8 @@ def check_evolution(stored: Sequence[Definition], new: Definition, allow_change:
     table = "\n".join(f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}" for a, b, c in rows)
     if any(change.is_meaning for change in changes.values()):
         way = (
-            "Undo the change, store the changed feature under a new name with a default, "
-            "or build a new dataset at another `output.path`."
+            "Undo the change, store the changed feature under a new name with a default or as "
+            "`nullable`, or build a new dataset at another `output.path`."
         )
     else:
         way = "If old and new days still mean the same, pass --allow-change."
@@ -103,7 +103,7 @@ def check_evolution(stored: Sequence[Definition], new: Definition, allow_change:
 def _pairs(old: Definition, new: Definition) -> Iterator[_Pair]:
     for key in sorted(Schema.model_fields.keys() - {"features"}):
         yield _Pair(f"output.{key}", getattr(old.stored, key), getattr(new.stored, key), True)
-    for key in Splits.model_fields:
+    for key in (key for key in Splits.model_fields if key != "values"):  # More names may come.
         before, after = (getattr(side.splits, key, None) for side in (old, new))
         yield _Pair(f"splits.{key}", before, after, True)
     if old.splits and new.splits:
@@ -125,9 +125,10 @@ def _feature_pairs(name: str, old: Feature, new: Feature) -> Iterator[_Pair]:
     before, after = (
         side.model_dump(by_alias=True) | {"from": side.from_ or name} for side in (old, new)
     )
+    # Old records all hold a feature that was required, so a rule for missing ones changes none.
+    free = ["default", "nullable", *["fill"] * new.nullable] if old.is_required else []
     for key in (*_MEANING, *_RECIPE):
-        # Old records all hold a feature that was required, so a new default changes none.
-        if key != "default" or not old.is_required:
+        if key not in free:
             yield _Pair(f"features.{name}.{key}", before[key], after[key], key in _MEANING)
 
 
