@@ -35,12 +35,21 @@ def _reads(bench: Workbench, *, with_schema: bool) -> Runners:
     return {name: read(format_) for name, format_ in FORMATS.items()}
 
 
-def source_write(bench: Workbench) -> Runners:
-    frame = _clicks(bench)
+def _writes(frame: DataFrame) -> Runners:
     return {
         name: lambda format_=format_: frame.write.save(str(OUT), format_)
         for name, format_ in FORMATS.items()
     }
+
+
+def source_write(bench: Workbench) -> Runners:
+    """One column is computed, so the rows pass through the JVM."""
+    return _writes(_clicks(bench))
+
+
+def source_scan(bench: Workbench) -> Runners:
+    """Without it, the DataFrame only scans Parquet files."""
+    return _writes(_clicks(bench).drop("ts"))
 
 
 def source_read(bench: Workbench) -> Runners:
@@ -51,4 +60,4 @@ def source_infer(bench: Workbench) -> Runners:
     return _reads(bench, with_schema=False)
 
 
-CASES = [source_write, source_read, source_infer]
+CASES = [source_write, source_scan, source_read, source_infer]

@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 from chispa import assert_df_equality
 from pyspark import TaskContext
+from pyspark.errors import AnalysisException
 from pyspark.sql.datasource import CaseInsensitiveDict
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
@@ -155,6 +156,23 @@ def test_partition_by_writes_folders_and_a_dynamic_overwrite_keeps_others(spark,
     assert sorted(source.load(tmp_path)) == rows[1:]
     source.save(tmp_path, "id bigint, k int", [(9, 1)], overwrite=True, partitionBy="k")
     assert [path.name for path in tmp_path.glob("k=*")] == ["k=1"]
+
+
+def test_a_scan_of_parquet_files_gives_the_records_that_spark_would(spark, source, tmp_path):
+    spark.createDataFrame(ROWS, COLUMNS).write.parquet(str(tmp_path / "in"), partitionBy="id")
+    frame = spark.read.parquet(str(tmp_path / "in"))
+    frame.write.save(str(tmp_path / "out"), "shardmill")
+    assert parsed(read(tmp_path / "out/*.tfrecord")) == parsed(RECORDS)
+    assert len(list(tmp_path.glob("out/part-*"))) == 1 < frame.rdd.getNumPartitions()
+
+
+def test_spark_itself_can_run_the_writer(spark, source, tmp_path):
+    writer = spark.createDataFrame(ROWS, COLUMNS).write.format("shardmill")
+    sparks_own = type(writer).save.__wrapped__
+    sparks_own(writer, str(tmp_path), mode="append")
+    assert parsed(read(tmp_path / "*.tfrecord")) == parsed(RECORDS)
+    with pytest.raises(AnalysisException, match="UNSUPPORTED_DATA_SOURCE_SAVE_MODE"):
+        sparks_own(writer, str(tmp_path / "new"), mode="error")
 
 
 def test_other_formats_are_saved_as_ever(spark, source, tmp_path):

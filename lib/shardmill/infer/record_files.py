@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, reduce
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.dataset.plain import Contents, check_finished
 from shardmill.dataset.storage import Location, as_os_errors
 from shardmill.errors import InputError, PipelineError
 from shardmill.infer.examples import Survey
-from shardmill.kernels.arrays import Spans
+from shardmill.kernels.arrays import Spans, is_list, list_array, list_parts
 from shardmill.records.compression import compression_of, decompressed
-from shardmill.records.decode import with_defaults
+from shardmill.records.decode import Decoder, with_defaults
 from shardmill.records.examples import MOST_CELLS, DecodeError, Examples, read_column
 from shardmill.records.framing import HEADER, READ_BYTES, read_records, starts_a_record
 from shardmill.schema.feature import Column, Feature, batch_rows, lengths_key
@@ -148,27 +149,63 @@ def read_rows(
 
     If the columns `are_all` that the records should have, any other key is an error.
     """
-    keys = [
-        key
-        for name, column in (columns or {}).items()
-        for key in (name, *(lengths_key(name, d) for d in range(1, len(column.shape))))
-    ]
-    size = min(batch_rows((columns or {}).values()), MOST_CELLS // (len(keys) + 1) + 1)
     with _naming(file):
         folders = {
             key: _partition_value(key, file.partitions.get(key), kind)
             for key, kind in partitions.items()
         }
+        flat = _FlatDecoder(columns or {})
+        keys = [*flat.keys, *folders] + [
+            key
+            for name, column in (columns or {}).items()
+            for key in (name, *(lengths_key(name, d) for d in range(1, len(column.shape))))
+        ]
+        size = min(batch_rows((columns or {}).values()), MOST_CELLS // (len(keys) + 1) + 1)
         for records in (part for block in records_of(file) for part in block.slices(size)):
             if columns is None:
                 rows = {BYTES_COLUMN: records.gather().to_arrow()}
             else:
-                examples = Examples(records, [*keys, *folders])
+                examples = Examples(records, keys)
                 examples.check()
                 if are_all and (others := examples.other_keys()):
                     raise Unforeseen(f"{file.location} has the key '{others[0]}' too")
-                rows = {name: _column(file, examples, name, columns[name]) for name in columns}
+                rows = flat.columns(examples)
+                rows = {
+                    name: rows[name] if name in rows else _column(file, examples, name, column)
+                    for name, column in columns.items()
+                }
             yield rows | {key: pa.repeat(value, records.size) for key, value in folders.items()}
+
+
+class _FlatDecoder(Decoder):
+    """Reads plain scalars and lists all in one call, if the records hold just those."""
+
+    def __init__(self, columns: Mapping[str, Column]) -> None:
+        types = {"float64": "float32"}  # Records with integers among the floats go the slow way.
+        features = {
+            name: Feature(type=types.get(c.type, c.type), shape=c.shape, nullable=not c.shape)
+            for name, c in columns.items()
+            if c.shape in ((), (None,))
+            and not (isinstance(c, Feature) and (c.encoding or c.default is not None))
+        }
+        self.keys = list(features)
+        """The keys of the Examples must start with these."""
+        if features:
+            super().__init__(Schema.model_construct(features=features))
+
+    def columns(self, examples: Examples) -> dict[str, pa.Array]:
+        if not self.keys or any(map(examples.is_stepped, self.keys)):
+            return {}
+        count, (starts, ends) = len(examples.damaged), examples.features
+        try:
+            columns, _ = self._flat_columns(examples, np.ones(count, np.int64))
+        except DecodeError:
+            return {}
+        for index, (name, values) in enumerate(columns.items()):
+            if is_list(values.type):  # A missing list is null here, and not empty.
+                present = ends[index, :count] > starts[index, :count]
+                columns[name] = list_array(*list_parts(values), present)
+        return columns
 
 
 def _column(file: InputFile, examples: Examples, name: str, column: Column) -> pa.Array:

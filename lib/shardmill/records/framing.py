@@ -29,10 +29,10 @@ def frame(records: Spans) -> None:
     _frame(*records)
 
 
-def with_room(records: pa.Array) -> Spans:
+def with_room(records: Spans) -> Spans:
     """A copy of some byte strings, with the room around each that `frame` fills."""
     header, footer, nothing = (pa.scalar(bytes(n), pa.large_binary()) for n in (HEADER, FOOTER, 0))
-    padded = pc.binary_join_element_wise(header, records.cast(nothing.type), footer, nothing)
+    padded = pc.binary_join_element_wise(header, records.gather().to_arrow(), footer, nothing)
     data, offsets = Strings.of(padded)
     return Spans(data[: offsets[-1]].copy(), offsets[:-1] + HEADER, offsets[1:] - FOOTER)
 

@@ -32,6 +32,9 @@ class Shardmill(DataSource):
         return self._inferred or reader_of(ReadOptions.of(self.options), schema)
 
     def writer(self, schema: StructType, overwrite: bool) -> DataSourceWriter:
-        writer = Writer(schema, WriteOptions.of(self.options), overwrite=overwrite)
+        """For the writes that do not come through PySpark's `save`, such as SQL's INSERT."""
+        writer = Writer(
+            schema, WriteOptions.of(self.options), "overwrite" if overwrite else "append"
+        )
         writer.start()
         return writer

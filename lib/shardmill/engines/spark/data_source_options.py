@@ -48,7 +48,6 @@ class WriteOptions(_Options):
     partition_mode: Annotated[Literal["static", "dynamic"], BeforeValidator(str.lower)] = Field(
         "static", alias="partitionOverwriteMode"
     )
-    must_be_new: bool = Field(False, alias="errorIfExists")
 
     @field_validator("codec", mode="before")
     @classmethod

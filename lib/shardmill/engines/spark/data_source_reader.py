@@ -14,6 +14,7 @@ from shardmill.dataset.selection import Selection
 from shardmill.dataset.shard_reader import decode_shard
 from shardmill.dataset.store import Store
 from shardmill.engines.spark.data_source_options import ReadOptions
+from shardmill.engines.spark.worker import freeze_objects
 from shardmill.errors import InputError, PipelineError, suggest
 from shardmill.infer.record_files import BYTES_COLUMN, RecordFiles, Unforeseen, read_rows
 from shardmill.kernels.arrays import is_list, with_children
@@ -45,6 +46,7 @@ class Reader(DataSourceReader):
         for rows in self.rows(partition.value) if partition.value else ():
             columns = [_as_type(rows[field.name], field) for field in schema]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
+        freeze_objects()
 
 
 class _DatasetReader(Reader):
@@ -150,7 +152,7 @@ def _column_for(field: pa.Field, stored: Column | None) -> Column:
     if stored and (len(stored.shape), stored.dtype.kind == "O") == (len(shape), is_text):
         return stored
     if is_text:
-        return Column(type="bytes", shape=shape)
+        return Column(type="string" if kind == pa.string() else "bytes", shape=shape)
     if kind == pa.float32():
         return Column(type="float32", shape=shape)
     is_real = kind == pa.float64() or pa.types.is_decimal(kind)

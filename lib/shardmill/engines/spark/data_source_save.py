@@ -1,29 +1,43 @@
-"""What Spark's `save` keeps from a Python data source: the default mode, `ignore`, `partitionBy`.
+"""PySpark's `save`, taken over for our format alone.
 
-The JVM refuses them before it asks the source. So for our format alone, PySpark's `save` turns
-them into an append with options, which the source then honours.
+The JVM refuses the default mode, `ignore` and `partitionBy` before it asks a Python data source,
+and converts every value to Arrow by itself. So `save` runs the source's writer in a job of ours.
 """
 
 import functools
 import json
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from shardmill.dataset.plain import existing_files
+from shardmill.dataset.plain import Mode, existing_files
 from shardmill.dataset.storage import Location
 from shardmill.engines.spark.data_source_options import FORMAT, WriteOptions
-from shardmill.engines.spark.data_source_writer import Writer
+from shardmill.engines.spark.data_source_writer import Writer, Written
+from shardmill.engines.spark.engine import settings
 from shardmill.engines.spark.errors import plain_errors
-from shardmill.errors import PipelineError
+from shardmill.engines.spark.parquet_scan import scan_behind
+from shardmill.engines.spark.readers import FrameReader, Parts, read_frame
+from shardmill.errors import DatasetError, PipelineError
 from shardmill.schema.schema import spark_name
+from shardmill.schema.source import Source
+from shardmill.sources.batch import Batch
+from shardmill.sources.reader import can_be_cut, read_splits
+from shardmill.sources.splits import plan_tasks
 
 _SESSION_OPTIONS = {
     "partitionoverwritemode": "spark.sql.sources.partitionOverwriteMode",
     "maxrecordsperfile": "spark.sql.files.maxRecordsPerFile",
 }
-_MODES = ("append", "overwrite", "ignore", "errorifexists", "error", "default")
+_MODES: dict[str, Mode] = {
+    **{"append": "append", "overwrite": "overwrite", "ignore": "create"},
+    **{"errorifexists": "create", "error": "create", "default": "create"},
+}
+_SETTINGS = {"spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20)}
+_ORIGIN = "the DataFrame"
 
 
 class _Call(NamedTuple):
@@ -55,40 +69,64 @@ def extend_save(writer_class: Any) -> None:
             own_save(self, path, format, mode, partitionBy, **options)
             return
         self.mode(mode).options(**options)
-        call = _call_of(self if partitionBy is None else self.partitionBy(partitionBy))
-        if writer := _prepared(call, path):
-            with plain_errors("the Spark job failed, and the folder is as it was"):
-                own_save(writer)
+        _save(_call_of(self if partitionBy is None else self.partitionBy(partitionBy)), path)
 
     save.knows_shardmill = True  # type: ignore[attr-defined]
     writer_class.save = save
 
 
-def _prepared(call: _Call, path: str | None) -> Any:
-    """A writer that Spark accepts; None if there is nothing to do."""
-    frame, conf, is_overwrite = call.frame, call.frame.sparkSession.conf, call.mode == "overwrite"
+def _save(call: _Call, path: str | None) -> None:
+    spark, options = call.frame.sparkSession, _options(call, path)
     if call.is_bucketed or call.mode not in _MODES:
         raise PipelineError(
-            f"the {FORMAT} data source has the modes {', '.join(_MODES[:4])}, and no bucketBy, "
-            "sortBy or clusterBy"
+            f"the {FORMAT} data source has the modes {', '.join(list(_MODES)[:4])}, and no "
+            "bucketBy, sortBy or clusterBy"
         )
+    if _MODES[call.mode] == "create" and existing_files(folder := Location.of(options.path)):
+        if call.mode == "ignore":
+            return
+        raise DatasetError(f'{folder} is there already: use mode("overwrite") or mode("append")')
+    writer = Writer(call.frame.schema, options, _MODES[call.mode])
+    writer.start()
+    try:
+        with plain_errors("the Spark job failed, and the folder is as it was"):
+            frame, read = _reader(call.frame, writer)
+            with settings(spark, _SETTINGS):
+                task = functools.partial(_write, writer, read)
+                results = frame.mapInArrow(task, "files string").collect()
+        writer.commit([Written(json.loads(files)) for (files,) in results])
+    except BaseException:
+        writer.abort([])
+        raise
+
+
+def _options(call: _Call, path: str | None) -> WriteOptions:
+    conf = call.frame.sparkSession.conf
     options = {name: str(conf.get(key)) for name, key in _SESSION_OPTIONS.items()}
     options |= {name.lower(): value for name, value in call.options.items() if value is not None}
-    if (path := path or options.get("path")) is None:
-        raise PipelineError("give `save` a folder")
-    folder = Location.of(path)  # Spark's workers need not share our current folder.
-    if call.mode == "ignore" and existing_files(folder):
-        return None
-    options["path"] = str(folder)
+    options |= {"path": str(path)} if path else {}
     options |= {"partitionby": json.dumps(call.partition_by)} if call.partition_by else {}
-    options |= {} if call.mode in _MODES[:2] else {"errorifexists": "true"}
-    # A mistake is said here, without the stack trace that a worker's error gets.
-    writer = Writer(frame.schema, WriteOptions.of(options), overwrite=is_overwrite)
-    writer.check()
+    return WriteOptions.of(options)
+
+
+def _reader(frame: DataFrame, writer: Writer) -> FrameReader:
+    requests, most_rows = writer.requests, writer.most_rows
     if partitions := writer.files.contents.partitions:  # One file for each folder and task.
         frame = frame.sortWithinPartitions(*(F.col(spark_name(name)) for name in partitions))
-    mode = "overwrite" if is_overwrite else "append"
-    return frame.write.format(FORMAT).mode(mode).options(**options)
+    if not (scan := scan_behind(frame, _ORIGIN, requests, writer.files.folder)):
+        return read_frame(frame, _ORIGIN, requests, most_rows, None)
+    requests, rename = scan.of_files(requests), scan._replace(files=[]).renamed
+    tasks = plan_tasks(scan.files, functools.partial(can_be_cut, Source(), requests))
+
+    def read(parts: Parts) -> Iterator[Batch]:
+        for number in (number for part in parts for number in part[0].to_pylist()):
+            yield from map(rename, read_splits(tasks[number], Source(), requests, most_rows, None))
+
+    return FrameReader(frame.sparkSession.range(len(tasks), numPartitions=len(tasks)), read)
+
+
+def _write(writer: Writer, read: Callable[[Parts], Iterator[Batch]], parts: Parts) -> Parts:
+    yield pa.record_batch({"files": [json.dumps(writer.write_batches(read(parts)).files)]})
 
 
 def _format_of(writer: Any) -> str:

@@ -2,11 +2,11 @@
 
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +16,23 @@ from pyspark.sql.datasource import DataSourceArrowWriter, WriterCommitMessage
 from pyspark.sql.types import ArrayType, DataType, DecimalType, StructType
 
 from shardmill.conform.conformer import Conformer
-from shardmill.dataset.plain import EXTENSIONS, Contents, FolderWrite, Mode, existing_files
+from shardmill.dataset.plain import EXTENSIONS, Contents, FolderWrite, Mode
 from shardmill.dataset.storage import Location
 from shardmill.engines.spark.data_source_options import WriteOptions
-from shardmill.errors import DatasetError, InputError, PipelineError, suggest
+from shardmill.engines.spark.worker import freeze_objects
+from shardmill.errors import InputError, PipelineError, suggest
 from shardmill.infer.record_files import RecordFiles
-from shardmill.kernels.arrays import Spans, numbers_of, unnested
+from shardmill.kernels.arrays import Spans, Strings, numbers_of, unnested
 from shardmill.kernels.jit import Bytes
 from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells
 from shardmill.records.compression import compressed
 from shardmill.records.framing import frame, with_room
 from shardmill.schema.feature import batch_rows
+from shardmill.schema.paths import path_of
 from shardmill.schema.pipeline import Pipeline
-from shardmill.sources.batch import bind
+from shardmill.schema.schema import Schema
+from shardmill.sources.batch import Batch, Request
 from shardmill.sources.tabular import typed_batches
 
 _PARTITION_TYPES = {
@@ -40,7 +43,7 @@ _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]""")  # As Spark and H
 
 
 @dataclass
-class _Written(WriterCommitMessage):
+class Written(WriterCommitMessage):
     files: dict[str, str]
     """The staged name for each path in the folder."""
 
@@ -48,54 +51,61 @@ class _Written(WriterCommitMessage):
 class Writer(DataSourceArrowWriter):
     """Each attempt of a task stages files of its own, and Spark says whose are committed."""
 
-    def __init__(self, columns: StructType, options: WriteOptions, *, overwrite: bool) -> None:
+    def __init__(self, columns: StructType, options: WriteOptions, mode: Mode) -> None:
         partitions = dict(_partition_column(columns, name) for name in options.partition_by)
         stored = StructType([field for field in columns if field.name not in partitions])
         if partitions and not stored.fields:
             raise PipelineError("partitionBy takes every column, and leaves none for the records")
-        self._most_records = options.most_records
+        self._most_records, self._first = options.most_records or 1 << 62, stored.names[:1]
         self._whole_decimals = [
             field.name
             for field in stored
             if isinstance(leaf := _leaf(field.dataType), DecimalType)
             and not (leaf.scale or field.name in options.features)
         ]
-        self._pipeline = _pipeline(stored, options, self._whole_decimals)
-        mode: Mode = "create" if options.must_be_new else "overwrite" if overwrite else "append"
+        self._pipeline = pipeline = _pipeline(stored, options, self._whole_decimals)
         if mode == "overwrite" and partitions and options.partition_mode == "dynamic":
             mode = "overwrite_partitions"
-        schema = self._pipeline and self._pipeline.schema
+        schema = pipeline.schema if pipeline else None
         contents = Contents(stored=schema, compression=options.codec, partitions=partitions)
         self.files = FolderWrite(Location.of(options.path), contents, mode)
-
-    def check(self) -> None:
-        files = self.files
-        if files.mode == "create" and existing_files(files.folder):
-            raise DatasetError(
-                f'{files.folder} is there already: use mode("overwrite") or mode("append")'
-            )
-        contents, _ = files.plan()
-        if contents is None:
-            _check_others_files(files)
+        as_given = [*partitions, *([] if pipeline else self._first)]
+        self.requests = [
+            *(Conformer(pipeline, pipeline.features).requests if pipeline else ()),
+            *(Request(path_of([name]), None, "the data source") for name in as_given),
+        ]
+        self.most_rows = batch_rows(request.column for request in self.requests)
 
     def start(self) -> None:
-        self.check()
+        if self.files.plan()[0] is None:
+            _check_others_files(self.files)
         self.files.start()
 
-    def write(self, iterator: Iterator[pa.RecordBatch]) -> _Written:
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> Written:
+        size = self.most_rows
+        parts = (rows[at : at + size] for rows in iterator for at in range(0, len(rows), size))
+        return self.write_batches(
+            batch
+            for part in parts
+            for columns in [dict(zip(part.schema.names, part.columns, strict=True))]
+            for batch in typed_batches(columns, 0, len(part), self.requests)
+        )
+
+    def write_batches(self, batches: Iterable[Batch]) -> Written:
         context, attempt = TaskContext.get(), uuid.uuid4().hex[:8]
         task, codec = context.partitionId() if context else 0, self.files.contents.compression
         files: dict[str, str] = {}
-        for (folder, _), parts in groupby(self._by_file(iterator), itemgetter(0)):
+        for (folder, _), parts in groupby(self._by_file(batches), itemgetter(0)):
             number = f"c{len(files):03}{EXTENSIONS[codec]}"
             name = files[f"{folder}part-{task:05}-{self.files.id}-{number}"] = f"{attempt}-{number}"
             with self.files.create(name) as stream:
-                stream.writelines(compressed(self._framed(part for _, part in parts), codec))
-        return _Written(files)
+                stream.writelines(compressed(self._framed(rows for _, rows in parts), codec))
+        freeze_objects()
+        return Written(files)
 
     def commit(self, messages: Sequence[WriterCommitMessage | None]) -> None:
         write, codec = self.files, self.files.contents.compression
-        written = (message.files for message in messages if isinstance(message, _Written))
+        written = (message.files for message in messages if isinstance(message, Written))
         files = {path: name for some in written for path, name in some.items()}
         if not (files or write.contents.partitions):  # A pattern that matches no file is an error.
             name = f"part-00000-{write.id}-c000{EXTENSIONS[codec]}"
@@ -106,45 +116,48 @@ class Writer(DataSourceArrowWriter):
     def abort(self, messages: Sequence[WriterCommitMessage | None]) -> None:
         self.files.clean_up()
 
-    def _by_file(
-        self, batches: Iterator[pa.RecordBatch]
-    ) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
-        """The rows in runs, each with its folder and the number of its file there."""
-        names, most = list(self.files.contents.partitions), self._most_records or 1 << 62
-        runs = (run for batch in batches if len(batch) for run in _runs(batch, names))
+    def _by_file(self, batches: Iterable[Batch]) -> Iterator[tuple[tuple[str, int], Spans]]:
+        """The encoded rows in runs, each with its folder and the number of its file there."""
+        names, most, pipeline = self.files.contents.partitions, self._most_records, self._pipeline
+        conformer = Conformer(pipeline, pipeline.features) if pipeline else None
+        runs = (
+            run
+            for batch in filter(len, batches)
+            for rows in [
+                self._cells(batch, conformer) if conformer else _bytes(batch, *self._first)
+            ]
+            for run in _runs(rows, {name: batch.columns[name] for name in names})
+        )
         for folder, parts in groupby(runs, itemgetter(0)):
             count = 0
-            for _, part in parts:
-                edges = [0, *range(most - count % most, len(part), most), len(part)]
+            for _, rows in parts:
+                edges = [0, *range(most - count % most, rows.size, most), rows.size]
                 for start, end in pairwise(edges):
-                    yield (folder, (count + start) // most), part[start:end]
-                count += len(part)
+                    yield (folder, (count + start) // most), rows.take(slice(start, end))
+                count += rows.size
 
-    def _framed(self, parts: Iterator[pa.RecordBatch]) -> Iterator[Bytes]:
-        for records in self._encoded(self._pipeline, parts) if self._pipeline else _as_is(parts):
-            frame(records)
-            yield records.data
+    def _cells(self, batch: Batch, conformer: Conformer) -> Spans:
+        columns, schema = conformer(batch), cast(Schema, self.files.contents.stored)
+        if batch.faults.rejected.any():
+            raise _cannot_store(**batch.faults.table().slice(0, 1).to_pylist()[0])
+        for name in self._whole_decimals:
+            rank = len(schema.features[name].shape)
+            _check_exact(name, *(unnested(c[name], rank)[1] for c in (batch.columns, columns)))
+        return encode_cells(schema, columns).spans()
 
-    def _encoded(self, pipeline: Pipeline, parts: Iterator[pa.RecordBatch]) -> Iterator[Spans]:
-        conformer, schema = Conformer(pipeline, pipeline.features), pipeline.schema
-        size, requests = batch_rows(schema.features.values()), conformer.requests
-        for part in (rows[at : at + size] for rows in parts for at in range(0, len(rows), size)):
-            bound = bind(requests, part.schema.names, "the DataFrame", {})
-            given = {name: part.column(index) for name, index in bound.items()}
-            for batch in typed_batches(given, 0, len(part), requests):
-                columns = conformer(batch)
-                if batch.faults.rejected.any():
-                    raise _cannot_store(**batch.faults.table().slice(0, 1).to_pylist()[0])
-                for name in self._whole_decimals:
-                    rank = len(schema.features[name].shape)
-                    _check_exact(
-                        name, *(unnested(c[name], rank)[1] for c in (batch.columns, columns))
-                    )
-                yield from assemble(schema, encode_cells(schema, columns).spans())
+    def _framed(self, parts: Iterable[Spans]) -> Iterator[Bytes]:
+        schema = self.files.contents.stored
+        for rows in parts:
+            for records in assemble(schema, rows) if schema else [with_room(rows)]:
+                frame(records)
+                yield records.data
 
 
 def _pipeline(columns: StructType, options: WriteOptions, as_floats: list[str]) -> Pipeline | None:
-    """As in the connector, a decimal is a float, and only a list of lists is a feature list."""
+    """With the connector's layout, where the features of a dataset would have another.
+
+    A decimal is a float, and only a list of lists is a feature list.
+    """
     if options.record_type == "ByteArray":
         if [field.dataType.typeName() for field in columns] not in (["binary"], ["string"]):
             raise PipelineError(
@@ -182,15 +195,15 @@ def _partition_column(columns: StructType, name: str) -> tuple[str, str]:
     return fields[0].name, _PARTITION_TYPES[kind]
 
 
-def _runs(batch: pa.RecordBatch, names: list[str]) -> Iterator[tuple[str, pa.RecordBatch]]:
-    """The batch, cut wherever a partition column changes, and without those columns."""
-    changes = np.zeros(len(batch) - 1, bool)
-    texts = {name: batch[name].cast(pa.string()) for name in names}
+def _runs(rows: Spans, partitions: dict[str, pa.Array]) -> Iterator[tuple[str, Spans]]:
+    """The rows, cut wherever a partition column changes, and the folder of each part."""
+    changes = np.zeros(rows.size - 1, bool)
+    texts = {name: values.cast(pa.large_string()) for name, values in partitions.items()}
     for values in texts.values():
         changes |= np.diff(numbers_of(values.dictionary_encode("encode").indices)) != 0
-    for start, end in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(batch)]):
-        folder = "".join(f"{_escaped(n)}={_escaped(texts[n][start].as_py())}/" for n in names)
-        yield folder, batch[start:end].drop_columns(names)
+    for start, end in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), rows.size]):
+        folder = "".join(f"{_escaped(n)}={_escaped(texts[n][start].as_py())}/" for n in texts)
+        yield folder, rows.take(slice(start, end))
 
 
 def _escaped(text: str | None) -> str:
@@ -199,12 +212,11 @@ def _escaped(text: str | None) -> str:
     return _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", text)
 
 
-def _as_is(parts: Iterator[pa.RecordBatch]) -> Iterator[Spans]:
-    for part in parts:
-        if part[0].null_count:
-            name = part.schema.names[0]
-            raise InputError(f"'{name}' has a null, which no record can be: filter those rows out")
-        yield with_room(part[0])
+def _bytes(batch: Batch, name: str) -> Spans:
+    values = cast(pa.Array, batch.columns[name]).cast(pa.large_binary())
+    if values.null_count:
+        raise InputError(f"'{name}' has a null, which no record can be: filter those rows out")
+    return Strings.of(values).spans()
 
 
 def _cannot_store(feature: str, reason: str, value: bytes | None, **_: Any) -> InputError:
