@@ -173,7 +173,6 @@ def _with_gaps(guess: Guess, values: pa.Array, node: Node, gaps: Gaps) -> Guess:
         keys |= {"nullable": True} if gaps.values else {}
     elif gaps != Gaps():
         keys["nulls"] = "fill"
-    if node.rank and gaps.values:
         if keys["type"] == "bool":
             keys["type"] = "int64"  # So that the filler can differ from both true and false.
         if (filler := unseen_value(keys["type"], values.drop_null())) != "":

@@ -24,12 +24,17 @@ type Floats = npt.NDArray[np.float64]
 
 _NO_VALUE_SEEN = "no value seen, so check the type"
 _LOWEST = -(2**63)
-_NEVER_TEXT = ["nan", "NaN", "\\N", "NULL"]
+_NEVER_TEXT = ["nan", "NaN", "\\N"]
 _NO_VALUE = ["", "-", "--", "?", "\\n", "na", "n/a", "#n/a", "<na>", "nan", "nat", "nil", "none"]
 _NO_VALUE += ["null", "(null)"]
 # No leading zero or plus, and no bare exponent: 02136, +4930123 and 2106e595 are identifiers.
 _NUMBER = r"^ *-?((0|[1-9]\d*)([eE][+-]\d+)?|(0|[1-9]\d*)?P\d+([eE][+-]?\d+)?|[iI]nf(inity)?) *$"
-_GROUPED = r"^-?\d{1,3}([,' \x{a0}]\d{3})+([.,]\d+)?$|^[1-9]\d{0,2}(\.\d{3}){2,}$"
+# With grouping, a currency or unit, an accountant's minus, or another script's digits.
+_DECORATED_NUMBER = (
+    r"^[-\x{2212}( ]*\p{Sc}? ?[-\x{2212}]?(\p{Nd}+|\p{Nd}{1,3}([.,' \x{a0}]\p{Nd}{3})+)"
+    r"([.,\x{ff0e}]\p{Nd}+)?( ?[\p{Sc}%]| [\pL°]{1,3})?[-) ]*$"
+)
+_PLAIN_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:[\d:.+Z-]+)?$"
 _TIME_NAME = re.compile(r"(^|[_. ])(ts|time|timestamp|date|datetime|at)([_. ]m?s)?$", re.IGNORECASE)
 _DATE_NAME = re.compile(r"date|day|time|(^|[_ ])(ts|at|on)$", re.IGNORECASE)
 _SERIAL_DAYS = (20_000, 60_000)  # The years 1954 to 2064, as a spreadsheet counts them.
@@ -207,13 +212,29 @@ def _time(texts: pa.Array, source: Source) -> Guess | None:
 
 
 def _text(texts: pa.Array, blanks: list[str], quoted: bool) -> Guess:
-    missing = [text for text in blanks if text in _NEVER_TEXT]
+    missing = [text for text in blanks if text in _NEVER_TEXT or (text == "NULL" and not quoted)]
     guess = Guess({"type": "string"} | ({"missing": missing} if missing else {}))
-    if quoted or not len(texts):
+    if not len(texts):
         return guess
-    others = texts.filter(pc.invert(pc.match_substring_regex(texts, r"^[+-]?\d+(\.\d+)?$")))
-    if not len(others):
-        guess.notes.append("text, to keep leading zeros or numbers past int64")
-    elif 2 * len(others) <= len(texts) or _all(pc.match_substring_regex(others, _GROUPED)):
-        guess.doubt = f"text, because {others[0].as_py()[:40]!r} is not a plain number"
+    words = _unlike(texts, r"^[+-]?\d+(\.\d+)?$")
+    if not len(words):
+        why = "as in the source" if quoted else "to keep leading zeros or numbers past int64"
+        guess.notes.append(f"text, {why}")
+    if quoted or not len(words):
+        return guess
+    if not len(_unlike(words, _DECORATED_NUMBER)):
+        guess.doubt = f"{_because(words)} is not a plain number: clean it with an `expr`"
+    elif 2 * len(words) <= len(texts):
+        totals = "; is that a row of totals or units?" * (len(words) == 1)
+        guess.doubt = f"{_because(words)} is not a plain number{totals}"
+    elif 0 < 2 * len(undated := _unlike(texts, _PLAIN_TIME)) <= len(texts):
+        guess.doubt = f"{_because(undated)} is not a time like the others"
     return guess
+
+
+def _because(texts: pa.Array) -> str:
+    return f"text, because {texts[0].as_py()[:40]!r}"
+
+
+def _unlike(texts: pa.Array, pattern: str) -> pa.Array:
+    return texts.filter(pc.invert(pc.match_substring_regex(texts, pattern)))

@@ -75,14 +75,19 @@ def _from_logs(proposal: Proposal, logs: Logs) -> None:
 
 
 def _note_rejects(proposal: Proposal, logs: Logs, batches: Iterator[Batch]) -> None:
-    count, kept, reason = 0, 0, ""
+    count, kept, reason, example = 0, 0, "", ""
     for batch in batches:
         count, kept = count + len(batch), kept + int(batch.faults.kept.sum())
         for fault in batch.faults.table()[: int(not reason)].to_pylist():
             reason = f"'{fault['feature']}' " * bool(fault["feature"]) + fault["reason"]
+            raw = batch.raw(np.array([fault["row"]]))[0].as_py()[:80].decode(errors="replace")
+            example = f" (the first is {raw!r})"
     if 2 * kept <= count:
         where = logs.source.describe(None)
-        raise InputError(f"cannot read the rows of {where}: {reason or 'it has none'}")
+        none = (
+            "it has none" + " below its header. If it is no table, pass --pattern" * logs.has_header
+        )
+        raise InputError(f"cannot read the rows of {where}: {reason or none}{example}")
     proposal.basis = f"{count:,} rows"
     proposal.unreadable, proposal.unreadable_because = 1 - kept / count, reason
 
@@ -123,7 +128,7 @@ def _add_columns(proposal: Proposal, logs: Logs, batches: list[Batch]) -> None:
     for name, guesses in guessed.items():
         for node, guess in guesses:
             feature = node.free_name(guessed, proposal.features)
-            guess.keys |= {} if feature == node.path else {"from": node.path}
+            guess.keys |= {} if feature == node.path else {"from": node.path_among(guessed)}
             guess.keys |= {"optional": True} if name in logs.optional else {}
             proposal.features[feature] = guess
 

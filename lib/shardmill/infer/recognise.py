@@ -24,7 +24,8 @@ _MARKS = {
     **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 }
-_MOST_NULS = 0.001
+_CONTROLS, _MOST_CONTROLS = bytes([0, *range(4, 8), *range(14, 27)]), 0.03
+"""Bytes that neither prose nor separators use. They are 7% of random bytes."""
 
 
 def recognise(files: Sequence[InputFile], given: Source) -> Keys:
@@ -69,7 +70,8 @@ def _read_start(file: InputFile, codec: str) -> bytes:
 
 
 def _is_text(start: bytes) -> bool:
-    return start.startswith(tuple(_MARKS)) or start.count(0) <= _MOST_NULS * len(start)
+    controls = len(start) - len(start.translate(None, _CONTROLS))
+    return start.startswith(tuple(_MARKS)) or controls <= 1 + _MOST_CONTROLS * len(start)
 
 
 def _binary_kind(start: bytes) -> Keys | None:
@@ -84,7 +86,9 @@ def _first_kind(formats: Sequence[str], start: bytes) -> Keys | None:
 
 
 def _kind_of(start: bytes, file: InputFile, given: Source) -> Keys:
-    chosen = given.format_name("")
+    chosen = given.format_name("") or (
+        given.separator and ("tsv" if given.separator == "\t" else "csv")
+    )
     if chosen in _BINARY_FORMATS:
         return {"format": chosen}
     if not chosen and (keys := _binary_kind(start)):
@@ -94,7 +98,7 @@ def _kind_of(start: bytes, file: InputFile, given: Source) -> Keys:
     # A reader rejects the lines that are not UTF-8, and says how to read them.
     text = start.decode(encoding, errors="replace").removeprefix("\ufeff").encode()
     named = chosen or given.format_name(file.location.name)
-    is_text = _is_text(text)
+    is_text = _is_text(start if encoding == "utf-8" else text)
     if chosen:
         keys = _first_kind([chosen], text) if not given.pattern else None
     else:
@@ -116,7 +120,7 @@ def _unknown(file: InputFile, text: bytes, is_text: bool) -> str:
         return (
             f"{file.location} is text of no known layout; it starts with {line!r}. Pass --pattern "
             "with a named group for each column, such as '(?P<time>\\S+) (?P<message>.*)', or "
-            f"--format csv for a table. {others}"
+            f"--separator for a table. {others}"
         )
     if text.startswith(b"PK\x03\x04"):
         return f"{file.location} is a zip archive or a workbook: unpack it, or save it as CSV"

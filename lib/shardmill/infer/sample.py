@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,9 +63,7 @@ def look_into(given: Source) -> Logs:
         file.location: [*(source.columns or headers[file.location]), *file.partitions]
         for file in opened
     }
-    columns = _union(list(names.values()))
-    folded = [set(map(fold, header)) for header in names.values()]
-    optional = {name for name in columns if any(fold(name) not in own for own in folded)}
+    columns, optional = _union(list(names.values()))
 
     tasks = plan_tasks(files, partial(can_be_cut, source, []))
     splits = [split for task in tasks for split in task]
@@ -114,11 +113,19 @@ def _nullable(file: InputFile, source: Source, names: list[str]) -> set[str]:
     return {name for name, field in zip(names, fields, strict=True) if field.nullable}
 
 
-def _union(headers: list[list[str]]) -> list[str]:
-    """Names that differ only in case or spacing are one column, unless some file has both."""
-    headers = [list(dict.fromkeys(header)) for header in headers]
-    twice = {name for header in headers for name, n in Counter(map(fold, header)).items() if n > 1}
-    firsts: dict[Any, str] = {}
-    for name in (name for header in headers for name in header):
-        firsts.setdefault((name,) if fold(name) in twice else fold(name), name)
-    return list(firsts.values())
+def _union(headers: list[list[str]]) -> tuple[list[str], set[str]]:
+    """All the columns, and those that some header lacks.
+
+    Names that differ only in case or spacing are one column, unless some file has both.
+    """
+    counts = (Counter(map(fold, set(header))) for header in headers)
+    twice = {name for count in counts for name in count if count[name] > 1}
+
+    def key(name: str) -> tuple[str, str]:
+        return fold(name), name if fold(name) in twice else ""
+
+    firsts: dict[tuple[str, str], str] = {}
+    for name in chain.from_iterable(headers):
+        firsts.setdefault(key(name), name)
+    in_all = set.intersection(*(set(map(key, header)) for header in headers))
+    return list(firsts.values()), {name for name in firsts.values() if key(name) not in in_all}

@@ -35,6 +35,12 @@ class Node(NamedTuple):
     def path(self) -> str:
         return path_of(self.fields)
 
+    def path_among(self, columns: Iterable[str]) -> str:
+        """A path that cannot be taken for the name of one of these columns."""
+        if len(self.fields) > 1 and any("." in column for column in columns):
+            return f"{_quoted(self.fields[0])}.{path_of(self.fields[1:])}"
+        return self.path
+
     @property
     def name(self) -> str:
         return "_".join(word.replace(".", "_") or "unnamed" for word in self.words)
@@ -56,8 +62,7 @@ class Node(NamedTuple):
 def path_of(names: Iterable[str]) -> str:
     """The path through these fields and no others."""
     return ".".join(
-        name if name and "." not in name and name[0] != "`" else f"`{name.replace('`', '``')}`"
-        for name in names
+        name if name and "." not in name and name[0] != "`" else _quoted(name) for name in names
     )
 
 
@@ -76,6 +81,10 @@ def steps_of(path: str) -> list[str]:
     """The names on a path. Whichever root it lies in takes one step more than it has dots."""
     first, *rest = map(_name, _STEP.finditer(f"{path}."))
     return [*first.split("."), *rest]
+
+
+def _quoted(name: str) -> str:
+    return f"`{name.replace('`', '``')}`"
 
 
 def _name(step: re.Match[str]) -> str:
