@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import lzma
 
 import pytest
 from hypothesis import given, settings
@@ -279,6 +280,19 @@ def test_a_start_that_ends_inside_the_first_document_is_recognised(indent):
     assert recognised(envelope[:8000]) == {"json": {"records": "clicks"}}
     assert recognised(json.dumps([{"s": "x" * 999}], indent=indent)[:500]) == {"json": {}}
     assert recognised('{"Records": [' + ",\n".join(TEXTS)) == {"json": {"records": "Records"}}
+
+
+def test_an_envelope_with_a_bad_row_is_recognised():
+    text = ENVELOPES["data"].replace("2.5", "oops")
+    assert recognised(text) == {"json": {"records": "data"}}
+
+
+@pytest.mark.parametrize("text", [LAYOUTS["firehose"], ENVELOPES["Records"]])
+def test_init_proposes_what_ingest_reads(mill, cli, text):
+    mill.log("stream-1", lzma.compress(text.encode()))
+    (path := mill.folder / "p.yaml").write_text(cli("init", mill.logs).out)
+    assert cli("ingest", path, "--output", mill.out).status == 0
+    assert mill.rows("id") == EVENTS
 
 
 def test_lines_that_are_all_cut_are_rejected_as_lines(mill):

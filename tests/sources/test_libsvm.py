@@ -69,8 +69,7 @@ def test_an_unknown_column_names_those_that_there_are(mill):
     ],
     ids=["plain", "ranking", "multi-label"],
 )
-def test_init_proposes_what_ingest_reads(mill, cli, monkeypatch, text, rows):
-    monkeypatch.chdir(mill.folder)
+def test_init_proposes_what_ingest_reads(mill, cli, text, rows):
     (path := mill.folder / "p.yaml").write_text(cli("init", mill.log("train", text)).out)
     assert cli("ingest", path, "--output", mill.out).status == 0
     assert mill.rows("label") == rows

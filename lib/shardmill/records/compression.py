@@ -16,6 +16,7 @@ import pyarrow as pa
 from isal import igzip, isal_zlib
 
 from shardmill.kernels.jit import Bytes
+from shardmill.records.block_codecs import decompressed_block
 from shardmill.records.framing import FramingError
 
 EXTENSIONS = {"none": "", "gzip": ".gz", "zlib": ".zlib"}
@@ -87,7 +88,7 @@ def compression_of(start: bytes) -> str:
             return compression
     for compression in ("snappy", "lz4"):  # Hadoop writes no signature.
         with suppress(*DAMAGE):
-            if next(_hadoop(io.BytesIO(start), _BLOCK_CODECS[compression]), None):
+            if next(_hadoop(io.BytesIO(start), compression), None):
                 return compression
     return "zlib" if _is_zlib(start[: 1 << 14]) else "none"
 
@@ -96,7 +97,8 @@ class _Chunks(io.RawIOBase):
     """A stream of what an iterator gives."""
 
     def __init__(self, chunks: Iterator[Buffer]) -> None:
-        self._chunks, self._rest = filter(len, map(memoryview, chunks)), memoryview(b"")
+        self._chunks = (view for chunk in chunks if (view := memoryview(chunk)))
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -139,16 +141,16 @@ def _blocks(stream: BinaryIO, start: bytes, compression: str) -> Iterator[Buffer
         return _snappy_frames(stream)
     if start.startswith(_SNAPPY_JAVA):
         return _snappy_java(stream)
-    return _hadoop(stream, _BLOCK_CODECS[compression])
+    return _hadoop(stream, compression)
 
 
-def _hadoop(stream: BinaryIO, decode: Callable[[bytes, int], memoryview]) -> Iterator[memoryview]:
+def _hadoop(stream: BinaryIO, codec: str) -> Iterator[memoryview]:
     """Each block has its plain size, and then as many compressed parts as make that up."""
     for header in _headers(stream):
         left = int.from_bytes(header)
         while left:
             part = _take(stream, int.from_bytes(_take(stream, 4)))
-            yield (plain := decode(part, min(left, _MOST_BLOCK_BYTES)))
+            yield (plain := decompressed_block(codec, part, min(left, _MOST_BLOCK_BYTES)))
             left -= len(plain)
 
 
@@ -163,21 +165,9 @@ def _snappy_java(stream: BinaryIO) -> Iterator[Buffer]:
         if _SNAPPY_JAVA.startswith(header):
             _take(stream, 12)  # The rest of the signature, and two version numbers.
         else:
-            yield _snappy_block(_take(stream, int.from_bytes(header)), _MOST_BLOCK_BYTES)
-
-
-def _snappy_block(block: bytes, most: int) -> memoryview:
-    if cramjam.snappy.decompress_raw_len(block) > most:
-        raise OSError("a compressed block has a wrong size")
-    return memoryview(cramjam.snappy.decompress_raw(block))
-
-
-def _lz4_block(block: bytes, most: int) -> memoryview:
-    room = bytearray(min(most, 255 * len(block)))  # LZ4 packs no better than that.
-    return memoryview(room)[: cramjam.lz4.decompress_block_into(block, room, len(room))]
-
-
-_BLOCK_CODECS = {"snappy": _snappy_block, "lz4": _lz4_block}
+            yield decompressed_block(
+                "snappy", _take(stream, int.from_bytes(header)), _MOST_BLOCK_BYTES
+            )
 
 
 def _headers(stream: BinaryIO) -> Iterator[bytes]:

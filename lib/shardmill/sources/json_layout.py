@@ -1,6 +1,7 @@
 """How a file's start lays out its JSON: on lines, in documents, or in an envelope."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from shardmill.kernels.arrays import Spans
 from shardmill.sources.faults import BadFile
@@ -75,14 +76,10 @@ def _opens_on_several_lines(text: bytes, objects: Spans) -> bool:
 
 def _records_in(document: bytes, is_alone: bool) -> str | None:
     """An event may hold a list of objects too, but then it has fields of its own beside it."""
-    try:
-        parsed = from_json(document.decode(errors="ignore"), allow_partial=True)
-    except ValueError:
-        return None
-    arrays = list(_arrays(parsed, [], []))
+    arrays = list(_arrays(_valid_part(document), [], []))
     if not arrays:
         return None
-    path, beside, events = max(arrays, key=lambda array: len(to_json(array[2])))
+    path, beside, events = max(arrays, key=lambda array: len(str(array[2])))
     only_paging = all(_PAGE_KEYS.match(key.lower().lstrip("_@")) for key in beside)
     is_envelope = (
         path[-1] in _AWS_NAMES
@@ -90,6 +87,17 @@ def _records_in(document: bytes, is_alone: bool) -> str | None:
         or (is_alone and len(events) >= _MANY_EVENTS)
     )
     return ".".join(path) if is_envelope else None
+
+
+def _valid_part(document: bytes) -> Any:
+    """What a value holds before its text ends or has a mistake."""
+    text = document.decode(errors="ignore")
+    with suppress(ValueError, RecursionError):
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            return from_json(text[: error.pos], allow_partial=True)
+    return None
 
 
 def _arrays(
