@@ -1,4 +1,4 @@
-"""The datasets in format-1 were written once and stay as they are: every release must read them."""
+"""The datasets in format-1 and format-2 stay as they were written: every release must read them."""
 
 import json
 import re
@@ -59,6 +59,33 @@ def test_a_dataset_of_format_1_takes_another_day(mill, kind):
     shutil.copytree(STORED / kind, mill.out)
     assert build(mill, kind, 3, [13], FEATURES | ADDED).definition == 2
     assert mill.rows("id")[-2:] == [read_back(11), read_back(13)]
+
+
+NULLABLE = {
+    "id": "int64",
+    **{name: {"type": name, "nullable": True} for name in ("int64", "float32", "string")},
+    "raw": {"type": "float64", "encoding": "raw", "nullable": True},
+}
+WITH_NULLS = [
+    {"id": 0, "int64": 0, "float32": 0.0, "string": "", "raw": 0.1},
+    {"id": 1, "int64": None, "float32": None, "string": None, "raw": None},
+    {"id": 2, "int64": None, "float32": 1.5, "string": "é", "raw": None},
+    {"id": 3, "int64": -7, "float32": None, "string": None, "raw": 0.0},
+]
+
+
+def build_with_nulls(mill, kind, day):
+    mill.log("a.jsonl", [row | {"part": "train" if row["id"] else "test"} for row in WITH_NULLS])
+    return mill.build(NULLABLE, f"2026-01-0{day}", splits={"column": "part"}, output=OUTPUTS[kind])
+
+
+@pytest.mark.parametrize("kind", OUTPUTS)
+def test_a_dataset_of_format_2_reads_as_it_was_written_and_takes_another_day(mill, kind):
+    shutil.copytree(STORED.with_name("format-2") / kind, mill.out)
+    assert mill.rows("id") == WITH_NULLS
+    assert mill.rows(split="test") == WITH_NULLS[:1]
+    assert build_with_nulls(mill, kind, 2).definition == 1
+    assert mill.rows("id", start="2026-01-02") == WITH_NULLS
 
 
 def test_the_documented_split_rule_is_the_one_that_rows_follow(mill):

@@ -38,6 +38,7 @@ EVERY_TYPE = {
         "named_struct('a', 1, 'b', named_struct('c', 'x'), 'd.e', 2)",
         {"s_a_2": "1L", "s_b_c": "'x'", "s_d_e": "2L"},
     ),
+    "s.a": ("8", {"s.a": "8L"}),
     "s_a": ("9", {"s_a": "9L"}),
     "items": ("array(1, 2)", {"items": "array(1L, 2L)"}),
     "grid": ("array(array(1, 2), array())", {"grid": "array(array(1L, 2L), array())"}),

@@ -59,7 +59,9 @@ class StoredDefinition(Document):
 
     def to_json(self) -> bytes:
         keys = self.model_dump(exclude={"definition"}) | {"definition": self.definition.to_dict()}
-        keys["format_version"] = 2 if self.definition.stored.nullable else 1
+        splits = self.definition.splits
+        is_newer = self.definition.stored.nullable or (splits and splits.column)
+        keys["format_version"] = 2 if is_newer else 1
         return json.dumps(keys, indent=1, default=str).encode()
 
 

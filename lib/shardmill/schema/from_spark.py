@@ -35,11 +35,7 @@ class _Leaf(NamedTuple):
     nullable: bool = False
     is_vector: bool = False
     problem: str = ""
-
-    @property
-    def path(self) -> str:
-        column, *inner = self.node.fields
-        return self.node.path if inner or "`" in column else column
+    path: str = ""
 
     @property
     def keys(self) -> Keys:
@@ -47,7 +43,9 @@ class _Leaf(NamedTuple):
         return {"type": self.type, "from": self.path} | self.node.keys | nullable
 
     def lies_in(self, path: str) -> bool:
-        return f"{self.node.path}.".startswith(f"{path}.") or self.node.fields[0] == path
+        return path in (self.path, self.node.fields[0]) or f"{self.node.path}.".startswith(
+            f"{path}."
+        )
 
 
 def feature_keys(schema: Any, given: Mapping[str, Adjustment] = {}) -> dict[str, Keys | Feature]:
@@ -110,7 +108,7 @@ def _merged(name: str, leaves: Mapping[str, _Leaf], given: Keys) -> Keys:
 def _read_by(name: str, leaves: Mapping[str, _Leaf], given: Keys) -> _Leaf | None:
     if "from" not in given:
         return leaves.get(name)
-    alike = (leaf for leaf in leaves.values() if leaf.path == given["from"])
+    alike = (leaf for leaf in leaves.values() if given["from"] in (leaf.path, leaf.node.path))
     return next((f for f in alike if f.is_vector or f.node.entries == given.get("entries")), None)
 
 
@@ -124,7 +122,9 @@ def _named_leaves(fields: list[Keys]) -> dict[str, _Leaf]:
             continue
         for leaf in _leaves(field["type"], node, field["nullable"]):
             is_column = leaf.node.words == node.words  # It keeps its name, dots and all.
-            leaves[field["name"] if is_column else leaf.node.free_name(columns, leaves)] = leaf
+            name = field["name"] if is_column else leaf.node.free_name(columns, leaves)
+            path = name if is_column and "`" not in name else leaf.node.path_among(columns)
+            leaves[name] = leaf._replace(path=path)
     return leaves
 
 

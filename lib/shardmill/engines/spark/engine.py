@@ -1,6 +1,5 @@
 """The engine for Spark. A stage is a DataFrame of blocks, and a task runs in `mapInArrow`."""
 
-import gc
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from shardmill.engines.block_files import load, store
 from shardmill.engines.engine import BLOCKS, Blocks, Engine, Task
 from shardmill.engines.spark.errors import plain_errors
+from shardmill.engines.spark.worker import freeze_objects
 
 LOCAL_SHUFFLE = "spark.shardmill.localShuffle"
 _SETTINGS = {
@@ -142,11 +142,7 @@ def _in_python(frame: DataFrame, schema: pa.Schema, *chain: Callable[[Any], Batc
         # This is Spark's worker. What it spills belongs on the disks that were chosen for Spark.
         tempfile.tempdir = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or None
         yield from reduce(lambda given, function: function(given), chain, batches)
-        # It collects garbage after every task. Walking through all of Numba and pandas each time
-        # would take longer than a small task does.
-        if gc.get_freeze_count() < len(gc.get_objects(generation=2)):
-            gc.collect()
-            gc.freeze()
+        freeze_objects()
 
     return frame.mapInArrow(run, from_arrow_schema(schema))
 
