@@ -7,8 +7,15 @@ FAKE_GCS := build/go/fake-gcs-server
 JAVA21 := build/java21/lib/jvm
 ICEBERG := org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0
 ICEBERG_JAR := jars/iceberg-spark-runtime-4.1_2.13-1.12.0.jar
+DELTA := io.delta:delta-spark_4.1_2.13:4.4.1
+DELTA_JAR := jars/delta-spark_4.1_2.13-4.4.1.jar
+NOT_FOR_DELTA := io.delta:delta-kernel-defaults,io.delta:delta-kernel-unitycatalog
+AVRO := org.apache.spark:spark-avro_2.13:4.3.0
+AVRO_JAR := jars/spark-avro_2.13-4.3.0.jar
 ARCHIVE := dist/shardmill.tar.gz
 SUITE = PATH=$(CURDIR)/build/tools/bin:$$PATH .venv-operations/bin/pytest -m slow
+OLDER_SUITE = JAVA_HOME=$(CURDIR)/$(JAVA21) ICEBERG_JAR=$(ICEBERG_JAR) DELTA_JAR=$(DELTA_JAR) \
+	.venv-iceberg/bin/pytest -m slow
 SUITES := test-faults test-s3 test-gcs test-cluster test-jars test-compose test-schedulers test-install
 
 .PHONY: dist test-operations $(SUITES)
@@ -33,10 +40,11 @@ test-gcs: $(OPERATIONS) $(FAKE_GCS)
 test-cluster: $(OPERATIONS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_cluster.py tests/operations/test_connect.py
 
-test-jars: $(OPERATIONS) $(TOOLS) .venv-iceberg/.installed $(JAVA21) $(ICEBERG_JAR)
+test-jars: $(OPERATIONS) $(TOOLS) .venv-iceberg/.installed $(JAVA21) $(ICEBERG_JAR) $(DELTA_JAR) $(AVRO_JAR)
+	AVRO_JAR=$(AVRO_JAR) $(SUITE) tests/operations/test_spark_avro.py
 	$(SUITE) tests/operations/test_hadoop_aws.py
-	JAVA_HOME=$(CURDIR)/$(JAVA21) ICEBERG_JAR=$(ICEBERG_JAR) \
-		.venv-iceberg/bin/pytest -m slow tests/operations/test_iceberg.py
+	$(OLDER_SUITE) tests/operations/test_iceberg.py
+	$(OLDER_SUITE) tests/operations/test_delta_spark.py
 
 test-compose: $(OPERATIONS) $(TOOLS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_compose.py
@@ -48,9 +56,9 @@ test-install: $(OPERATIONS) $(ARCHIVE)
 	$(SUITE) tests/operations/test_install.py
 
 # These cannot share an environment: each pins the others' libraries differently.
-operations_NEEDS := -e '.[spark,s3,gcs,tensorflow,test]' 'pyspark[connect]'
-# Iceberg has no jar for a later Spark, and this Spark does not support pandas 3.
-iceberg_NEEDS := -e '.[test]' 'pyspark~=4.1.4' 'pandas~=2.3.3'
+operations_NEEDS := -e '.[spark,s3,gcs,avro,delta,tensorflow,test]' 'pyspark[connect]'
+# Iceberg has no jar for a later Spark, nor Delta for 4.3. This Spark does not support pandas 3.
+iceberg_NEEDS := -e '.[delta,test]' 'pyspark~=4.1.4' 'pandas~=2.3.3'
 airflow_NEEDS := 'apache-airflow>=3.4.1' 'apache-airflow-providers-apache-spark>=6.4.0'
 flyte_NEEDS := -e '.[tensorflow]' 'flyte>=2.12.1'
 
@@ -76,3 +84,12 @@ $(JAVA21):
 # Fetched with the machine's own Java, which has the machine's certificates.
 $(ICEBERG_JAR): | has-java $(READY)
 	$(call fetch-jar,$(ICEBERG))
+
+# The tests find the jars that it needs beside it, in Ivy's folder.
+$(DELTA_JAR): | has-java $(READY)
+	$(call fetch-jar,$(DELTA) --exclude-packages $(NOT_FOR_DELTA))
+
+$(AVRO_JAR): | has-java $(READY)
+	$(call fetch-jar,$(AVRO))
+
+bench: $(AVRO_JAR)

@@ -3,7 +3,9 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import shardmill
 from shardmill.dataset.storage import Location
@@ -106,3 +108,20 @@ def test_a_store_that_cannot_be_used_gives_one_plain_error(site, wrong):
 
 def test_a_bucket_that_does_not_exist_is_named(store, cli):
     assert "no dataset at s3://absent/clicks" in cli("info", "s3://absent/clicks").err
+
+
+def test_a_delta_table_on_s3_is_read_with_the_same_keys(mill, bucket):
+    for ids in ([0, 1], [2]):
+        write_deltalake(
+            mill.logs,
+            pa.table({"id": ids, "k": ["a b"] * len(ids)}),
+            partition_by=["k"],
+            mode="append",
+        )
+        DeltaTable(mill.logs).create_checkpoint()
+    DeltaTable(mill.logs).delete("id = 1")
+    table = Location.of(f"s3://{bucket}/events")
+    for name in Location.of(mill.logs).files():
+        (table / name).write((mill.logs / name).read_bytes())
+    mill.build({"id": "int64", "k": "string"}, source={"path": f"{table}/k=a b"})
+    assert mill.rows("id") == [{"id": 0, "k": "a b"}, {"id": 2, "k": "a b"}]

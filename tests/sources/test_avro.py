@@ -201,6 +201,14 @@ def test_a_cut_or_damaged_file_is_named(mill, codec):
                 read_in_splits(path, list(EVENT), splits)
 
 
+@pytest.mark.parametrize("count", [0, 1, 2, 4])
+def test_a_block_with_a_wrong_count_of_records_is_damaged(mill, count):
+    content = bytearray(avro(EVENT, EVENTS[:3]))
+    content[content.index(content[-16:]) + 16] = 2 * count
+    with pytest.raises(InputError, match="cut short or damaged"):
+        read_in_splits(mill.log("a.avro", content), ["id"])
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

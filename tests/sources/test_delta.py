@@ -183,7 +183,7 @@ def test_partition_needs_a_table_that_is_partitioned_so(mill):
     with pytest.raises(PipelineError, match="for files, put"):
         mill.build(FEATURES, FIRST, source={"partition": {"dt": "{date}"}})
     append(mill, [0])
-    with pytest.raises(PipelineError, match="not partitioned by 'dte'. Did you mean 'dt'"):
+    with pytest.raises(PipelineError, match=r"not partitioned by 'dte'\. Did you mean 'dt'"):
         mill.build(FEATURES, FIRST, source={"partition": {"dte": "{date}"}})
     with pytest.raises(InputError, match="holds no rows for 2026-01-02"):
         mill.build(FEATURES, SECOND, source={"partition": {"dt": "{date}"}})
@@ -203,7 +203,8 @@ def test_init_proposes_a_pipeline_that_reads_the_table(mill, cli, monkeypatch):
     result = cli("ingest", path, "--output", mill.out)
     assert result.status == 0, result.err
     assert ids(mill) == [1, 2]
-    assert mill.load().schema["price"].type == "float32"
+    assert mill.rows("id")[1]["price"] == 1.0
+    assert "float32" in path.read_text()
 
 
 def test_spark_runs_the_tasks_but_does_not_fetch_a_table_s_files(mill, spark):

@@ -72,11 +72,9 @@ def test_a_time_is_the_instant_that_was_written_in_any_machine_zone(mill, spark,
     # The first two are the same time on a clock in Los Angeles.
     millis = [1_793_521_800_123, 1_793_525_400_123, 1_782_000_000_000, 3_600_500, -3_600_500]
     millis += [-3_000_000_000_000]
-    frame = spark.sql(
-        f"SELECT timestamp_millis(explode) ts FROM (SELECT explode(array({str(millis)[1:-1]})) explode)"
-    )
+    frame = spark.sql(f"SELECT explode(array({str(millis)[1:-1]})) ms")
     with machine_zone(spark, zone):
-        frame.write.orc(str(mill.logs), compression=codec)
+        frame.selectExpr("timestamp_millis(ms) ts").write.orc(str(mill.logs), compression=codec)
     mill.build({"ts": "timestamp"}, source={"timezone": "Europe/Paris"})
     assert [row["ts"] for row in mill.rows("ts")] == sorted(millis)
 

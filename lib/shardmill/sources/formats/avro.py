@@ -4,6 +4,7 @@ import json
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -23,7 +24,8 @@ from shardmill.sources.splits import FileSplit, InputFile
 from shardmill.sources.tabular import TypedFormat
 
 _MAGIC, _SYNC_BYTES = b"Obj\x01", 16
-_MOST_BLOCK_BYTES = 128 << 20
+_MOST_BLOCK_BYTES = 64 << 20
+_ENDLESS = 1 << 40
 _SEARCH_BYTES = 1 << 18
 _CODECS = {name: name for name in ("null", "deflate", "snappy", "bzip2", "xz")}
 _CODECS["zstandard"] = "zstd"
@@ -56,7 +58,7 @@ class Avro(TypedFormat):
         bound, most_rows = bind_schema(header.schema, scan), min(scan.most_rows, MOST_BATCH_ROWS)
         wanted = sorted(set(bound.values()))
         runs = _runs(_blocks(stream, header, scan.split), most_rows, scan.block_bytes)
-        parts = (part for run in runs for part in _decoded(run, header, wanted, most_rows))
+        parts = (part for run in runs for part in _parts(run, header, wanted, most_rows))
         return batches_of(parts, bound, scan)
 
     def recognise(self, start: bytes) -> dict[str, Any] | None:
@@ -100,7 +102,7 @@ def _blocks(stream: BinaryIO, header: _Header, split: FileSplit) -> Iterator[_Bl
         rows, size = _read_long(stream, first), _read_long(stream)
         content = memoryview(_take(stream, size))
         # This also guards the next split, which would pass over a damaged marker.
-        if rows < 0 or _take(stream, _SYNC_BYTES) != header.sync:
+        if _take(stream, _SYNC_BYTES) != header.sync:
             raise OSError("a block does not end with the file's sync marker")
         if header.codec == "snappy":
             checksum = int.from_bytes(content[-4:])
@@ -109,6 +111,8 @@ def _blocks(stream: BinaryIO, header: _Header, split: FileSplit) -> Iterator[_Bl
                 raise OSError("a block has a wrong checksum")
         elif header.codec != "null":
             content = decompressed_block(header.codec, content, _MOST_BLOCK_BYTES)
+        if not 0 <= rows <= len(content) or (content and not rows):
+            raise OSError("a block has a wrong count of records")
         if rows:
             yield _Block(rows, content, size + _SYNC_BYTES)
 
@@ -136,43 +140,42 @@ def _runs(blocks: Iterable[_Block], most_rows: int, most_bytes: int) -> Iterator
         yield run
 
 
-def _decoded(run: list[_Block], header: _Header, wanted: list[int], most: int) -> Iterator[Part]:
+def _parts(run: list[_Block], header: _Header, wanted: list[int], most: int) -> Iterator[Part]:
     types, rows = [each for _, each in header.columns], sum(block.rows for block in run)
-    stored, left = sum(block.stored for block in run), rows
-    if not wanted:
-        counts = (min(most, rows - first) for first in range(0, rows, most))
-        yield from (Part({}, count, stored * count / rows) for count in counts)
-        return
-    record = record_of(types, "row")
-    schema = json.dumps(record).encode()
-    with tempfile.NamedTemporaryFile(suffix=".avro") as copy:  # DataFusion reads only files.
-        copy.write(_MAGIC + _long(1) + _text(b"avro.schema") + _text(schema) + _long(0))
-        for block in run:
-            copy.write(header.sync + _long(block.rows) + _long(len(block.content)))
-            copy.write(block.content)
-        copy.write(header.sync)
-        copy.flush()
-        for batch in _records(copy.name, record, wanted, most):
-            values = zip(wanted, batch.columns, strict=True)
-            columns = {index: types[index].convert(column) for index, column in values}
-            yield Part(columns, len(batch), stored * len(batch) / rows)
-            left -= len(batch)
-    if left:
-        raise OSError("a block does not hold as many records as it says")
+    decoded = _decoded(run, rows, record_of(types, "row"), wanted) if wanted else []
+    columns = {at: types[at].convert(values) for at, values in zip(wanted, decoded, strict=True)}
+    stored = sum(block.stored for block in run)
+    for first in range(0, rows, most):
+        count = min(most, rows - first)
+        sliced = {at: values.slice(first, count) for at, values in columns.items()}
+        yield Part(sliced, count, stored * count / rows)
 
 
-def _records(path: str, record: Any, wanted: list[int], most: int) -> Iterator[pa.RecordBatch]:
+def _decoded(run: list[_Block], rows: int, record: Any, wanted: list[int]) -> list[pa.Array]:
+    """The decoder never returns from a block that has more bytes than its count of records takes.
+
+    So it gets one block with an endless count, of which it must make exactly one batch.
+    """
     import datafusion
 
-    settings = datafusion.SessionConfig().with_target_partitions(1).with_batch_size(most)
-    try:
-        context = datafusion.SessionContext(settings)
-        row = pa.field("row", pa.struct(context.read_avro(path).schema()))
-        frame = context.read_avro(path, pa.schema(with_names(row, record).type))
-        for batch in frame.select(*(f"f{index}" for index in wanted)).execute_stream():
-            yield batch.to_pyarrow()
-    except Exception as error:  # It has no error of its own.
-        raise OSError(str(error).rpartition("error: ")[2]) from None
+    schema, sync = _text(b"avro.schema") + _text(json.dumps(record).encode()), bytes(_SYNC_BYTES)
+    size = sum(len(block.content) for block in run)
+    settings = datafusion.SessionConfig().with_target_partitions(1).with_batch_size(rows)
+    with tempfile.NamedTemporaryFile(suffix=".avro") as copy:  # It reads only files.
+        copy.write(_MAGIC + _long(1) + schema + _long(0) + sync + _long(_ENDLESS) + _long(size))
+        copy.writelines([*(block.content for block in run), sync])
+        copy.flush()
+        try:
+            context = datafusion.SessionContext(settings)
+            row = pa.field("row", pa.struct(context.read_avro(copy.name).schema()))
+            frame = context.read_avro(copy.name, pa.schema(with_names(row, record).type))
+            stream = frame.select(*(f"f{index}" for index in wanted)).execute_stream()
+            batches = [batch.to_pyarrow() for batch in islice(stream, 2)]
+        except Exception as error:  # It has no error of its own.
+            raise OSError(str(error).rpartition("error: ")[2]) from None
+    if list(map(len, batches)) != [rows]:
+        raise OSError("a block does not hold as many records as it says")
+    return list(batches[0].columns)
 
 
 def _read_long(stream: BinaryIO, first: bytes = b"") -> int:
@@ -187,7 +190,7 @@ def _read_long(stream: BinaryIO, first: bytes = b"") -> int:
 
 def _take(stream: BinaryIO, size: int) -> bytes:
     if not 0 <= size <= _MOST_BLOCK_BYTES:
-        raise OSError(f"a block claims {size:,} bytes, and at most 128 MiB are read")
+        raise OSError(f"a block claims {size:,} bytes, and at most 64 MiB are read")
     if len(data := stream.read(size)) < size:
         raise EOFError("it ends inside a block")
     return data

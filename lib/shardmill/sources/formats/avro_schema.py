@@ -55,11 +55,12 @@ def with_names(field: pa.Field, encoded: Any) -> pa.Field:
     """The decoder's field with its types' names. DataFusion drops them, and then misses them."""
     kind = field.type
     if pa.types.is_union(kind):
-        return field.with_type(pa.dense_union(list(map(with_names, kind, encoded))))
+        return field.with_type(pa.dense_union(list(map(with_names, kind, encoded, strict=True))))
     if isinstance(encoded, list):
         encoded = next(member for member in encoded if member != "null")
     if pa.types.is_struct(kind):
-        kind = pa.struct(map(with_names, kind, (each["type"] for each in encoded["fields"])))
+        types = (each["type"] for each in encoded["fields"])
+        kind = pa.struct(map(with_names, kind, types, strict=True))
     elif pa.types.is_map(kind):
         kind = pa.map_(kind.key_field, with_names(kind.item_field, encoded["values"]))
     elif pa.types.is_list(kind):

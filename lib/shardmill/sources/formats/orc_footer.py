@@ -27,26 +27,13 @@ class Footer:
         parts = dict(fields_of(tail))
         self._stream, self._postscript = stream, dict(fields_of(parts[1]))
         self._fields = list(fields_of(parts[2]))
-        self._start = parts[3] - 1 - parts[4] - self._postscript[1]
         self._codec = self._postscript.get(2, 0)
         self._chunk_bytes = self._postscript.get(3, _CHUNK_BYTES)
-
-    @property
-    def stripes(self) -> list[Stripe]:
-        stripes = []
-        for each in self._messages(_STRIPES):
-            start, index, data, footer, rows = (each.get(number, 0) for number in range(1, 6))
-            stripes.append(Stripe(start, start + index + data, start + index + data + footer, rows))
-        return stripes
-
-    @property
-    def decoded_bytes(self) -> int:
-        """About how many bytes all the file's values take in memory."""
-        total = 0
-        for column in self._messages(_STATISTICS):
-            texts, blobs = (dict(fields_of(column.get(number, b""))) for number in (4, 8))
-            total += 8 * column.get(1, 0) + (texts.get(3, 0) + blobs.get(1, 0)) // 2  # Zigzag.
-        return total
+        try:
+            self._start = parts[3] - 1 - parts[4] - self._postscript[1]
+            self.stripes, self.decoded_bytes = self._stripes(), self._decoded_bytes()
+        except KeyError, TypeError:
+            raise OSError("its footer is damaged") from None
 
     @property
     def has_old_calendar(self) -> bool:
@@ -82,6 +69,21 @@ class Footer:
         postscript = message_of((self._postscript | {1: len(footer)}).items())
         tail = footer + postscript + bytes([len(postscript)])
         return cast(BinaryIO, _WithTail(self._stream, self._start, tail))
+
+    def _stripes(self) -> list[Stripe]:
+        stripes = []
+        for each in self._messages(_STRIPES):
+            start, index, data, footer, rows = (each.get(number, 0) for number in range(1, 6))
+            stripes.append(Stripe(start, start + index + data, start + index + data + footer, rows))
+        return stripes
+
+    def _decoded_bytes(self) -> int:
+        """About how many bytes all the file's values take in memory."""
+        total = 0
+        for column in self._messages(_STATISTICS):
+            texts, blobs = (dict(fields_of(column.get(number, b""))) for number in (4, 8))
+            total += 8 * column.get(1, 0) + (texts.get(3, 0) + blobs.get(1, 0)) // 2  # Zigzag.
+        return total
 
     def _messages(self, number: int) -> list[dict[int, Any]]:
         return [dict(fields_of(value)) for field, value in self._fields if field == number]
