@@ -188,6 +188,19 @@ def test_days_that_lack_a_label_are_not_exported(days, cli, tmp_path):
     assert "not stored for 2026-01-01" in cli("export", days.file, tmp_path / "plain").err
 
 
+def test_a_datasets_runs_are_not_taken_for_plain_files(days, cli):
+    days.publish(1, [1])
+    days.publish(1, [1, 2])
+    assert "reaches into the dataset" in cli("head", days.mill.out / "runs/*/*/train").err
+    assert len(lines(cli("head", days.mill.load().files()[0]))) == 2
+
+
+def test_an_export_may_go_to_another_file_system(days, cli, tmp_path):
+    days.publish(1, [1])
+    assert cli("export", days.file, f"memory:///{tmp_path.name}").status == 0
+    assert lines(cli("head", f"memory:///{tmp_path.name}")) == [{"id": 1}]
+
+
 def test_an_unfinished_folder_is_not_read(days, cli, tmp_path):
     days.publish(1, [1])
     cli("export", days.file, tmp_path / "plain")

@@ -219,6 +219,8 @@ def test_bytes_are_written_as_they_are(source, tmp_path, codec, extension, tenso
 def test_no_rows_make_a_folder_that_reads_as_empty(source, tmp_path):
     source.save(tmp_path, "id bigint", [])
     assert read(tmp_path / "*.tfrecord") == source.load(tmp_path) == []
+    (tmp_path / "_schema.json").unlink()
+    assert source.load(tmp_path, "id bigint") == []
 
 
 @pytest.mark.parametrize(
@@ -284,8 +286,9 @@ def test_an_overwrite_replaces_tfrecord_files_and_nothing_else(source, mill, tmp
     assert snapshot(tmp_path) == before
     out = write(tmp_path / "theirs/k=1/part-r-00000", [example(a=1)]).parent.parent
     (out / "._SUCCESS.crc").touch()
+    (out / ".gitignore").touch()
     source.save(out, "id int", [(2,)], overwrite=True)
-    assert len(snapshot(out)) == 3
+    assert {name[:5] for name in snapshot(out)} == {".giti", "_SUCC", "_sche", "part-"}
     assert source.load(out) == [(2,)]
 
 

@@ -20,7 +20,10 @@ type Mode = Literal["create", "append", "overwrite", "overwrite_partitions"]
 SCHEMA_FILE, SUCCESS, STAGING = "_schema.json", "_SUCCESS", "_temporary"
 EXTENSIONS = {"none": ".tfrecord", "gzip": ".tfrecord.gz", "zlib": ".tfrecord.deflate"}
 """The connector's, so that a pattern for its files matches ours."""
-_RECORDS_NAME = re.compile(r"\.tfrecords?\b|^part-[mr]-\d+(\.gz|\.deflate)?$")
+_REPLACEABLE = re.compile(
+    r"(\.tfrecords?(-\d+-of-\d+)?|^part-[mr]-\d+)(\.(gz|deflate|zlib|snappy|bz2|lz4|zst))?$"
+    r"|^\..*\.crc$|^_(SUCCESS$|started_|committed_)"
+)
 _STARTED = "_started"
 
 
@@ -157,13 +160,17 @@ class FolderWrite:
             )
 
     def plan(self) -> tuple[Contents | None, list[str]]:
-        """What `_schema.json` is to say, and the folder's files. Raises if it may not be done."""
+        """What `_schema.json` is to say, and what an overwrite removes. Raises if it may not be.
+
+        Beside another tool's records it says nothing, since they may hold more.
+        """
         _refuse_datasets(self.folder)
         paths = existing_files(self.folder)
         if paths and self.mode == "create":
             raise DatasetError(f"{self.folder} is there already, with {paths[0]} in it")
-        old = [path for path in paths if path not in (SCHEMA_FILE, SUCCESS)]
-        if foreign := next((path for path in old if not _is_replaceable(path)), None):
+        old = [path for path in paths if path != SUCCESS and _is_replaceable(path)]
+        others = (path for path in paths if not (_is_replaceable(path) or _is_hidden(path)))
+        if foreign := next(others, None):
             raise DatasetError(
                 f"{self.folder} holds {foreign}, which is not named as a TFRecord file: move it "
                 "away, or write to a folder of its own"
@@ -171,8 +178,7 @@ class FolderWrite:
         if self.mode in ("create", "overwrite"):
             return self.contents, old
         if (there := Contents.of(self.folder)) is None:
-            # Another tool's files may hold more than our schema would say.
-            return (None if old else self.contents), old
+            return (self.contents if all(map(_is_hidden, old)) else None), old
         check_finished(self.folder)
         self.check_same(*(c.layout | {"the codec": c.compression} for c in (there, self.contents)))
         return there.merged(self.contents), old
@@ -204,11 +210,14 @@ def _paths(folder: Location) -> Iterable[str]:
             yield from (f"{name}/{path}" for path in _paths(folder / name))
 
 
+def _is_hidden(path: str) -> bool:
+    return path.rpartition("/")[2].startswith(("_", "."))
+
+
 def _is_replaceable(path: str) -> bool:
-    """Records and their marks, in the folder itself or in `key=value` folders."""
+    """Records and Hadoop's marks, in the folder itself or in `key=value` folders."""
     *folders, name = path.split("/")
-    is_mark = name.startswith(("_", ".")) and not name.endswith(".py")
-    return all("=" in folder for folder in folders) and bool(is_mark or _RECORDS_NAME.search(name))
+    return all("=" in folder for folder in folders) and bool(_REPLACEABLE.search(name))
 
 
 def _refuse_datasets(folder: Location) -> None:

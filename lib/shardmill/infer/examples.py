@@ -10,9 +10,8 @@ import pyarrow as pa
 from shardmill.errors import InputError, require
 from shardmill.infer.proposal import Guess, Proposal
 from shardmill.kernels.arrays import Spans, Strings, not_utf8
-from shardmill.records.examples import MOST_CELLS, DecodeError, Examples, Flat
+from shardmill.records.examples import DecodeError, Examples, Flat
 from shardmill.records.wire import KIND_TAGS
-from shardmill.schema.feature import Kind
 from shardmill.schema.pbtxt import SEQUENCE_PARENT
 from shardmill.schema.schema import RecordType
 
@@ -21,9 +20,9 @@ from shardmill.schema.schema import RecordType
 class Usage:
     """How some records use one key."""
 
-    kinds: set[Kind] = field(default_factory=set)
+    kinds: set[str] = field(default_factory=set)
     """Of its values."""
-    empty_kind: Kind = "bytes"
+    empty_kind: str = "bytes"
     stepped: bool = False
     in_context: bool = False
     """Whether some record has it outside the feature lists."""
@@ -67,13 +66,11 @@ class Survey:
         self.records, self.is_damaged = 0, False
 
     def add(self, records: Spans) -> None:
-        """A few at a time where keys are many or still unknown: each takes room in each record."""
         while records.size:
-            count = min(MOST_CELLS // (len(self.usages) + 1), 4 * self.records + 256, 1 << 12)
-            examples = Examples.with_all_keys(records.take(slice(count)), self.usages)
+            examples = Examples.with_all_keys(records, self.usages)
             for key in filter(examples.has, examples.keys):
                 self.usages.setdefault(key, Usage()).add(examples.flat(key))
-            self.records += len(examples.damaged)
+            self.records += (count := len(examples.damaged))
             self.is_damaged |= bool(examples.damaged.any())
             records = records.take(slice(count, None))
 

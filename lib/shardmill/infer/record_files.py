@@ -1,24 +1,25 @@
 """Any writer's TFRecord files as a table, by their folder's schema or by one inferred from them."""
 
-import datetime as dt
 import fnmatch
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, reduce
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.dataset.plain import Contents, check_finished
+from shardmill.dataset.plain import SUCCESS, Contents, check_finished
 from shardmill.dataset.storage import Location, as_os_errors
+from shardmill.dataset.store import DAY_NAME, Store
 from shardmill.errors import InputError, PipelineError
 from shardmill.infer.examples import Survey
 from shardmill.kernels.arrays import Spans, is_list, list_array, list_parts
 from shardmill.records.compression import compression_of, decompressed
 from shardmill.records.decode import Decoder, with_defaults
 from shardmill.records.examples import MOST_CELLS, DecodeError, Examples, read_column
-from shardmill.records.framing import HEADER, READ_BYTES, read_records, starts_a_record
+from shardmill.records.framing import READ_BYTES, read_records, starts_a_record
 from shardmill.schema.feature import Column, Feature, batch_rows, lengths_key
 from shardmill.schema.model import explained
 from shardmill.schema.schema import Schema, arrow_type
@@ -32,6 +33,7 @@ BYTES_COLUMN = "byteArray"
 SAMPLE_BYTES = 32 << 20
 _SAMPLED_FILES = 64
 _NOT_RECORDS = re.compile(r"\.(py|pyc|json|ya?ml|txt|md|pbtxt|crc|idx|index)$")
+_IN_A_RUN = re.compile(rf"(.*)/runs/(?:{DAY_NAME})/")
 _CHOICES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
 
@@ -53,7 +55,7 @@ class RecordFiles:
         ]
         folders = {file.location.parent for file in self.files} or set(map(Location.of, paths))
         self.contents = _shared_contents(folders)
-        if not (self.files or self.contents):
+        if not (self.files or any((folder / SUCCESS).exists() for folder in folders)):
             raise _no_records(", ".join(paths))
         self.is_sampled = not (scan_all or sum(f.size for f in self.files) <= SAMPLE_BYTES)
 
@@ -127,15 +129,17 @@ class RecordFiles:
 
 
 def records_of(file: InputFile, read_bytes: int = READ_BYTES) -> Iterator[Spans]:
-    """TensorFlow's writers do not put their codec in the file's name, so its start decides."""
     with readable(file, Source()), as_os_errors(), file.open() as stream:
-        start, codec = stream.read(HEADER), "none"
-        if not starts_a_record(start):
-            codec = file.compression
-            codec = compression_of(start + stream.read(1 << 14)) if codec == "none" else codec
-            codec = "zlib" if codec == "none" and start.startswith(b"x") else codec
-        stream.seek(0)
-        yield from read_records(decompressed(stream, codec), read_bytes)
+        yield from read_records(decompressed(stream, codec_of(file, stream)), read_bytes)
+
+
+def codec_of(file: InputFile, stream: BinaryIO) -> str:
+    """TensorFlow's writers do not put it in the file's name, so the file's start decides."""
+    start = stream.read(1 << 14)
+    stream.seek(0)
+    if starts_a_record(start):
+        return "none"
+    return file.compression if file.compression != "none" else compression_of(start)
 
 
 def read_rows(
@@ -240,11 +244,19 @@ def _listed(path: str) -> list[InputFile]:
         patterns = [before + choice + after for choice in choices[1].split(",")]
         return [file for pattern in patterns for file in _listed(pattern)]
     try:
-        return list_inputs(Source(path=path, format="tfrecord"), None)
+        files = list_inputs(Source(path=path, format="tfrecord"), None)
     except NoInput:
         if not Location.of(path).exists():
             raise _no_records(path) from None
         return []
+    if [file.location for file in files] != [Location.of(path)]:
+        for root in {m[1] for file in files if (m := _IN_A_RUN.match(file.location.uri))}:
+            if Store(root).versions():
+                raise InputError(
+                    f"{path} reaches into the dataset {Location.of(root)}, whose folders may also "
+                    "hold replaced rows: give the dataset's own folder"
+                )
+    return files
 
 
 def _no_records(path: str) -> InputError:
@@ -279,10 +291,9 @@ def _shared_contents(folders: Iterable[Location]) -> Contents | None:
 def _partition_type(texts: set[str | None]) -> pa.DataType:
     """Only where no text changes by it: 007 is not the number 7."""
     given = [text for text in texts if text is not None]
-    parsers = [(pa.int32(), int), (pa.int64(), int), (pa.date32(), dt.date.fromisoformat)]
-    for kind, parse in parsers if given else ():
-        with suppress(ValueError, OverflowError):
-            if list(map(str, pa.array(map(parse, given), kind).to_pylist())) == given:
+    for kind in (pa.int32(), pa.int64(), pa.date32()) if given else ():
+        with suppress(pa.ArrowInvalid):
+            if pa.array(given).cast(kind).cast(pa.string()).to_pylist() == given:
                 return kind
     return pa.string()
 

@@ -77,13 +77,16 @@ class Examples:
             raise DecodeError("a record is not a valid Example")
 
     @classmethod
-    def with_all_keys(cls, records: Spans, known: Iterable[str] = ()) -> Examples:
-        examples = cls(records, known)
-        while more := [key for key in examples.other_keys() if key not in examples.keys]:
-            if len(examples.keys) + len(more) > _MOST_OTHER_KEYS:
+    def with_all_keys(cls, records: Spans, known: Iterable[str]) -> Examples:
+        """Of the first records, as many as `MOST_CELLS` allows."""
+        keys = dict.fromkeys(known)
+        while True:
+            examples = cls(records.take(slice(MOST_CELLS // (len(keys) + 1))), keys)
+            if not (more := [key for key in examples.other_keys() if key not in keys]):
+                return examples
+            keys |= dict.fromkeys(more)
+            if len(keys) > _MOST_OTHER_KEYS:
                 raise DecodeError(f"the records have more than {_MOST_OTHER_KEYS:,} different keys")
-            examples = cls(records, [*examples.keys, *more])
-        return examples
 
     @property
     def keys(self) -> KeysView[str]:

@@ -32,7 +32,7 @@ class Shardmill(DataSource):
         return self._inferred or reader_of(ReadOptions.of(self.options), schema)
 
     def writer(self, schema: StructType, overwrite: bool) -> DataSourceWriter:
-        """For the writes that do not come through PySpark's `save`, such as SQL's INSERT."""
+        """For a write that Spark runs itself, because it does not come through our `save`."""
         writer = Writer(
             schema, WriteOptions.of(self.options), "overwrite" if overwrite else "append"
         )

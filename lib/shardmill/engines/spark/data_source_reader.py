@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql.datasource import DataSourceReader, InputPartition
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
@@ -17,7 +17,7 @@ from shardmill.engines.spark.data_source_options import ReadOptions
 from shardmill.engines.spark.worker import freeze_objects
 from shardmill.errors import InputError, PipelineError, suggest
 from shardmill.infer.record_files import BYTES_COLUMN, RecordFiles, Unforeseen, read_rows
-from shardmill.kernels.arrays import is_list, with_children
+from shardmill.kernels.arrays import is_list, numbers_of, with_children
 from shardmill.schema.feature import Column
 from shardmill.schema.schema import portable_type
 from shardmill.sources.splits import plan_tasks
@@ -88,21 +88,17 @@ class _FilesReader(Reader):
             for field in _arrow(self.columns)
             if field.name not in folders
         }
-        if (
-            as_bytes
-            and [c.dtype.kind for c in self._wanted.values() if not c.shape]
-            != ["O"][: len(self._wanted)]
-        ):
+        forms = [(column.dtype.kind, column.shape) for column in self._wanted.values()]
+        if as_bytes and forms not in ([], [("O", ())]):
             raise PipelineError("recordType ByteArray gives one binary column")
-        self._as_bytes, self._are_all = as_bytes, not (given or options.columns)
-        self._way_out = "give a schema in which it fits, such as with an array or binary"
-        if given is None:
+        self._files, self._as_bytes = found.files, as_bytes
+        self._are_all = not (given or options.columns)
+        if given:
+            self._way_out = "give a schema in which it fits, such as with an array or binary"
+        elif found.is_sampled and not found.contents:
+            self._way_out = 'the schema is from a sample: give one, or add .option("scanAll", True)'
+        else:
             self._way_out = "give a schema, or choose the others with the option `columns`"
-            if found.is_sampled and not found.contents:
-                self._way_out = (
-                    'the schema came from a sample, so add .option("scanAll", True), or give one'
-                )
-        self._files = found.files
 
     def partitions(self) -> list[InputPartition]:
         tasks = plan_tasks(self._files, lambda _: False)
@@ -113,12 +109,9 @@ class _FilesReader(Reader):
         try:
             for file in task:
                 for rows in read_rows(file, columns, self._folders, are_all=self._are_all):
-                    is_renamed = self._as_bytes and self._wanted
-                    yield (
-                        rows | dict.fromkeys(self._wanted, rows[BYTES_COLUMN])
-                        if is_renamed
-                        else rows
-                    )
+                    if self._as_bytes:  # A given schema may call the column anything.
+                        rows.update(dict.fromkeys(self._wanted, rows[BYTES_COLUMN]))
+                    yield rows
         except Unforeseen as problem:
             raise InputError(f"{problem}: {self._way_out}") from None
 
@@ -140,7 +133,8 @@ def _chosen(columns: StructType, names: Iterable[str]) -> StructType:
 
 def _column_for(field: pa.Field, stored: Column | None) -> Column:
     """How to read the records' key for a column of Spark's."""
-    kind, shape = field.type, ()
+    kind = field.type
+    shape: tuple[None, ...] = ()
     while is_list(kind):
         kind, shape = kind.value_type, (*shape, None)
     if pa.types.is_nested(kind):
@@ -191,10 +185,7 @@ def _converted(values: pa.Array, kind: pa.DataType) -> pa.Array:
         values = values.cast(pa.int64()).cast(pa.timestamp("ms", kind.tz))
     elif pa.types.is_date(kind):
         values = values.cast(pa.int64()).cast(pa.date64())
-    elif (
-        pa.types.is_boolean(kind)
-        and not pc.all(pc.is_in(values.drop_null(), pa.array([0, 1])), min_count=0).as_py()
-    ):
+    elif pa.types.is_boolean(kind) and not np.isin(numbers_of(values.drop_null()), (0, 1)).all():
         raise pa.ArrowInvalid("it is neither 0 nor 1")
     elif pa.types.is_decimal(kind) and pa.types.is_integer(values.type):
         values = values.cast(pa.decimal128(20))

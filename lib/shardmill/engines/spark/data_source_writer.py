@@ -21,7 +21,7 @@ from shardmill.dataset.storage import Location
 from shardmill.engines.spark.data_source_options import WriteOptions
 from shardmill.engines.spark.worker import freeze_objects
 from shardmill.errors import InputError, PipelineError, suggest
-from shardmill.infer.record_files import RecordFiles
+from shardmill.infer.record_files import RecordFiles, codec_of
 from shardmill.kernels.arrays import Spans, Strings, numbers_of, unnested
 from shardmill.kernels.jit import Bytes
 from shardmill.records.assemble import assemble
@@ -243,7 +243,10 @@ def _check_others_files(write: FolderWrite) -> None:
         there = RecordFiles([str(write.folder)])
     except InputError:  # Its files are empty.
         return
-    stored, codec = write.contents.stored, there.files[0].compression
+    if not there.files:
+        return
+    with there.files[0].open() as stream:
+        stored, codec = write.contents.stored, codec_of(there.files[0], stream)
     theirs = {"the codec": codec, "the partitioning": ", ".join(there.partitions()) or "none"}
     ours = {
         "the codec": write.contents.compression,
