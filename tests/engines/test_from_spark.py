@@ -83,7 +83,7 @@ def test_every_type_comes_back_and_so_does_a_null_of_it(spark, mill):
     parsed = tf.io.parse_example(records, shardmill.feature_spec(frame.schema))
     first = parsed["id"].numpy().argmin()
     assert sorted(parsed) == sorted(stored.columns)
-    assert parsed["price"][first] == pytest.approx(12.34)
+    assert float(parsed["price"][first]) == pytest.approx(12.34)
     assert math.isnan(parsed["price"][1 - first])
     assert parsed["grid"][first].to_list() == [[1, 2], []]
 

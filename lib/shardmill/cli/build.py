@@ -112,8 +112,8 @@ def _overridden_pipeline(arguments: Namespace) -> Pipeline:
     pipeline = Pipeline.from_file(arguments.pipeline)
     if arguments.input:
         source = pipeline.source
-        others = {"table": None, "query": None, "partition": {}} if source.is_in_catalog else {}
-        source = source.replace(path=arguments.input, **others)
+        partition = {} if source.table else source.partition
+        source = source.replace(path=arguments.input, table=None, query=None, partition=partition)
         pipeline = pipeline.replace(source=source)
     if arguments.output:
         pipeline = pipeline.replace(output=pipeline.output.replace(path=arguments.output))

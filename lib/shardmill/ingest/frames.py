@@ -22,9 +22,8 @@ def with_pipeline(frame: DataFrame, day: Day, keys: dict[str, Any]) -> tuple[Dat
             raise PipelineError("`source.also` needs a pipeline: give one in place of `output=`")
     if given := keys.get("transform"):
         frame = transform(given, frame, Context(day, {}))
-    return frame, _nullable_as_stored(
-        Pipeline.from_spark(frame.schema, **keys | {"transform": None})
-    )
+    others = {key: value for key, value in keys.items() if key != "transform"}
+    return frame, _nullable_as_stored(Pipeline.from_spark(frame.schema, **others))
 
 
 def _nullable_as_stored(pipeline: Pipeline) -> Pipeline:
