@@ -99,6 +99,7 @@ def test_the_head_is_cut_up_as_python_wrote_it_and_needs_no_backslash(rows):
         ("a.csv", "u1,i1\nu2,i7\n", [["u1", "i1"], ["u2", "i7"]]),
         ("a.csv", "1,5;2,5\n3,5;4\n", [[1.5, 2.5], [3.5, 4.0]]),
         ("a.csv", "1,,2\n3,,4\n", [[1, None, 2], [3, None, 4]]),
+        (SPARK_NAME, 'a,"b, c"\nd,e\n', [["a", "b, c"], ["d", "e"]]),
         (SPARK_NAME, '1,"a,\\\\"\n', [[1, "a,\\"]]),
     ],
 )
@@ -145,6 +146,8 @@ def test_a_file_with_no_header_keeps_its_first_row(mill, cli, name, text, expect
             'id,p,q\n1,0.5,"100,200"\n2,1,"100,20"\n',
             [{"p": 0.5, "q": "100,200"}, {"p": 1, "q": "100,20"}],
         ),
+        ("a.csv", "id,2025\n1,7\n", [{"2025": 7}]),
+        ("flow.log", "id action on\n1 ACCEPT eth\n", [{"action": "ACCEPT", "on": "eth"}]),
         ("a.csv", "id,on\n1,3 Feb 2024\n", [{"on": 1706918400000}]),
     ],
 )
@@ -164,6 +167,13 @@ def test_the_keys_for_any_text_are_valid(text, name):
     assert len(set(names)) == len(names)
 
 
+@pytest.mark.parametrize("header", ["", "c1,c2\n"])
+def test_sparks_parts_of_nothing_but_words_tell_whether_they_have_a_header(mill, cli, header):
+    mill.log(SPARK_NAME, f"{header}ann,rome\nbo,oslo\n")
+    mill.log(SPARK_NAME.replace("00000", "00001"), f"{header}cy,lima\ndi,bern\n")
+    assert [row["c1"] for row in through_init(mill, cli, "c1")] == ["ann", "bo", "cy", "di"]
+
+
 def test_files_with_different_separators_get_none_written_down(mill, cli):
     mill.log("a.csv", "id,s\n1,a\n")
     mill.log("b.csv", "s;id\nb;2\n")
@@ -177,6 +187,7 @@ def test_files_with_different_separators_get_none_written_down(mill, cli):
         "2026-01-01 10:00:00,123 INFO started\n2026-01-01 10:00:01,456 WARN slow\n",
         "081109 203615 148 INFO dfs.DataNode: ended\n081109 203807 222 INFO dfs.DataNode: a b\n",
         "one line, with a comma\n",
+        "A title\nand then, a comma\n",
         "\n\n",
     ],
 )

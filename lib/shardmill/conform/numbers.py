@@ -112,6 +112,27 @@ def _read_number(data: Bytes, at: int, end: int, point: int) -> tuple[int, int, 
     return WHOLE, negated if negative else -negated, real
 
 
+@helper
+def _read_short(data: Bytes, at: int, end: int, point: int) -> tuple[int, int, float]:
+    """As `_read_number`, but quicker, for a few digits and perhaps a point. EMPTY for all else."""
+    if not 0 < end - at <= 15:
+        return EMPTY, 0, 0.0
+    sign = -1 if byte_at(data, at) == _MINUS else 1
+    first, point_at, digits = at + (sign < 0), end, 0
+    for place in range(first, end):
+        digit = byte_at(data, place) - _ZERO
+        if 0 <= digit <= 9:
+            digits = digits * 10 + digit
+        elif digit + _ZERO == point and point_at == end and first < place < end - 1:
+            point_at = place
+        else:
+            return EMPTY, 0, 0.0
+    if point_at == end:
+        return WHOLE if first < end else EMPTY, sign * digits, sign * float(digits)
+    real = sign * (digits / _POWERS[end - point_at - 1])
+    return (WHOLE, int(real), real) if int(real) == real else (FRACTION, 0, real)
+
+
 @kernel
 def _parse(
     data: Bytes, offsets: Ints, point: int, kinds: OutBytes, wholes: OutInts, reals: OutFloats
@@ -120,6 +141,9 @@ def _parse(
     unsure = 0
     for i in range(len(kinds)):
         at, end = offsets[i], offsets[i + 1]
+        kinds[i], wholes[i], reals[i] = _read_short(data, at, end, point)
+        if kinds[i] != EMPTY:
+            continue
         while at < end and _is_blank(byte_at(data, at)):
             at += 1
         while at < end and _is_blank(byte_at(data, end - 1)):

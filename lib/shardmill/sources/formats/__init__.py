@@ -60,7 +60,7 @@ class Format(ABC):
         """For `init`, unless `raw_rows` is set."""
         return [], {}
 
-    def agreed(self, found: list[dict[str, Any]]) -> dict[str, Any]:
+    def agreed(self, found: list[dict[str, Any]], names: list[list[str]]) -> dict[str, Any]:
         """For `init`: the keys for some files together, from what `columns` gave for each."""
         return {key: value for keys in found for key, value in keys.items()}
 

@@ -28,9 +28,10 @@ def _address(name: str) -> str:
 
 
 def _field(name: str) -> str:
-    """A name in quotes is that of a quoted field. AWS does not escape every quote inside it."""
+    """A name in quotes is that of a quoted field. AWS does not escape every quote of a client."""
     if name.startswith('"'):
-        return f'(?:"(?P<{name[1:-1]}>{_QUOTED}|.*?)"|-)'
+        text = ".*?" if name in ('"agent"', '"referer"') else _QUOTED
+        return f'(?:"(?P<{name[1:-1]}>{text})"|-)'
     return f"(?P<{name}>{_WORD})"
 
 
@@ -88,7 +89,7 @@ PRESETS = {
     + _fields('error_code bytes object_size total_time turn_around_time "referer" "agent"')
     + _added(
         "version_id host_id signature_version cipher_suite authentication_type host_header "
-        "tls_version access_point_arn acl_required"
+        "tls_version access_point_arn acl_required source_region"
     ),
 }
 """Of two that match the same lines, the one with more columns comes first."""

@@ -12,7 +12,7 @@ from shardmill.kernels.arrays import Spans, Strings, any_in, as_flags, empty
 from shardmill.kernels.jit import Bytes, Flags, Ints, OutFlags, OutGrid, helper, kernel
 from shardmill.kernels.memory import byte_at
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Batch, Request, bind, root_names
+from shardmill.sources.batch import Batch, Request, bind, root_names, unique_names
 from shardmill.sources.faults import Faults, Report
 from shardmill.sources.formats import Columns, Scan, TextFormat
 from shardmill.sources.formats.dialect import Dialect
@@ -60,7 +60,7 @@ class Csv(TextFormat):
         start = data[starts[0] : ends[-1]].tobytes().decode(errors="replace")
         return guess_columns(start, file.location.name, source, self.separators)
 
-    def agreed(self, found: list[dict[str, Any]]) -> dict[str, Any]:
+    def agreed(self, found: list[dict[str, Any]], names: list[list[str]]) -> dict[str, Any]:
         found = list(filter(None, found))
         keys = super().agreed(found)
         given = {key: [own[key] for own in found if key in own] for key in keys}
@@ -76,6 +76,12 @@ class Csv(TextFormat):
             keys["columns"] = max(given["columns"], key=len)
             if 2 * len(given["columns"]) < len(found):
                 del keys["columns"]  # They would make a row of each other file's header.
+        # The parts of one export have the same header, or none. Only they have an `escape`.
+        firsts = [frozenset(own) for own in names if own]
+        if "escape" in keys and len(firsts) > 1 and len(set(firsts)) > max(len(firsts) / 2, 1):
+            shared, widths = frozenset.intersection(*firsts), set(map(len, firsts))
+            if len(widths) == 1 and 2 * len(shared) <= max(widths):
+                keys["columns"] = unique_names([""] * max(widths))
         if keys.get("thousands") == keys.get("decimal", "."):
             del keys["thousands"]
         return keys

@@ -69,6 +69,8 @@ def _extract(texts: pa.Array, pattern: str) -> pa.Array:
     """A struct of the named groups for each text that starts with a match, and null for others."""
     # Arrow refuses groups that have no name.
     grouped = _TOKEN.sub(lambda m: "(?:" if m[0] == "(" else m[0], PRESETS.get(pattern, pattern))
+    if pattern in PRESETS:  # They cut at ASCII alone, and RE2 is several times quicker on bytes.
+        texts = texts.cast(pa.large_binary())
     try:
         return pc.extract_regex(texts, f"^(?:{grouped})")
     except pa.ArrowInvalid as error:

@@ -22,9 +22,11 @@ _DATA = re.compile(
     r"[-+]?[\d.,]+([eE][-+]?\d+)?|\d{1,4}[-/.]\d\d?[-/.]\d.*|true|false|\d\d?[ -]\w{3}[ -]\d{4}.*"
 )
 _NO_NAME = re.compile(r'\\N|\{".*|\[[^,]*,.*|\w+://.*|[^\s@]+@[\w-]+(\.[\w-]+)+')
+_NAME, _YEAR = re.compile(r"[^\W\d][\w .()-]*"), re.compile(r"(19|20)\d\d")
 _NO_VALUE = {"", "-", "?", "na", "n/a", "nan", "null", "none", HIVE_NULL.lower()}
 _DIGITS = re.compile(r"[-+]?\d[\d.,'\u2019\s]{0,60}")
-_LOG_TIME = re.compile(r"\d\d:\d\d:\d\d,\d{3}[ \]]")
+_MARKUP = re.compile(r"\s*<[?!]")
+_LOG_TIME = re.compile(r"\d\d:\d\d:\d\d,(\d{3}[ \]]| \w+  )")
 
 
 class _Table(NamedTuple):
@@ -50,12 +52,12 @@ class _Table(NamedTuple):
         # A spreadsheet pads a title to the full width.
         titles = {at for at in full if width > 1 and not any(rows[at][1:])}
         first = next((at for at in full if at not in titles), full[0])
-        for at in (first + 1, first):
-            if at < len(rows) and _is_header(rows[at], rows[at + 1 :]):
-                is_wider = len(rows[at]) >= width and _filled(rows[at]) > _filled(rows[first])
-                if at == first or (is_wider and _heads_data(rows[at], rows[at + 1 :])):
-                    return at
-        return None
+        row, *below = rows[first:]
+        # Names for groups of columns may stand above the columns' own.
+        is_above = below and len(below[0]) == width and _filled(below[0]) > _filled(row)
+        if is_above and _heads_data(below[0], below[1:]) and _is_header(below[0], below[1:]):
+            return first + 1
+        return first if _is_header(row, below) else None
 
     @property
     def evenness(self) -> float:
@@ -74,9 +76,10 @@ def guess_separator(text: str, separators: str) -> str | None:
     text = _tidy(text)
     table = _best_table(text, Source(), separators)
     is_log = table.dialect.separator == "," and bool(_LOG_TIME.search(text, 0, 1000))
+    is_other = is_log or bool(_MARKUP.match(text))
     below = _Table(table.dialect, table.rows[table.header or 0 :])
-    has_rows = len(table.rows) > 1 or table.dialect.separator == HIVE_SEPARATOR
-    is_table = table.width > 1 and has_rows and below.evenness >= 0.8 and not is_log
+    has_rows = len(below.rows) > 1 or table.dialect.separator == HIVE_SEPARATOR
+    is_table = table.width > 1 and has_rows and below.evenness >= 0.8 and not is_other
     return table.dialect.separator if is_table else None
 
 
@@ -87,14 +90,16 @@ def guess_columns(text: str, name: str, source: Source, separators: str) -> Colu
     dialect = _dialect(text, separator, source, separators, is_spark)
     table = _Table.of(text, dialect, _MANY_ROWS)
     header, rows = _Table(dialect, table.rows[:_FEW_ROWS]).header, table.rows
-    if header is not None and separator == HIVE_SEPARATOR and not _heads_data(rows[0], rows[1:]):
-        header = None  # Hive writes none.
+    if header is not None and not _heads_data(rows[header], rows[header + 1 :]):
+        are_names = all(map(_NAME.fullmatch, rows[header]))
+        if separator == HIVE_SEPARATOR or (is_spark and not are_names):
+            header = None  # Hive writes none, and Spark only when asked to.
     keys: dict[str, Any] = {"separator": separator, "quoting": dialect.quoting}
     keys |= {"escape": dialect.escape} if dialect.escape else {}
     if source.columns or header is None:
-        # One long row may be broken, but two show that the others leave out their last fields.
-        widths = Counter(len(row) for row in rows).items()
-        width = max(width for width, count in widths if count > 1 or width == table.width)
+        # A few long rows may be broken, but more show that the others leave out their last fields.
+        widths, few = Counter(map(len, rows)).items(), max(len(rows) // 20, 1)
+        width = max(width for width, count in widths if count > few or width == table.width)
         names = keys["columns"] = list(source.columns) or unique_names([""] * width)
         if not source.separator and text.count(separator) == text.count(f"{separator} ") > 0:
             keys["separator"] += " "
@@ -140,9 +145,10 @@ def _best_table(text: str, source: Source, separators: str) -> _Table:
     candidates = dict.fromkeys(s for s in [*separators, *others] if s in text)
     tables = [table for table in map(cut_by, candidates) if table.width > 1]
     if not tables and (spaced := cut_by(" ")).evenness == 1 and spaced.width > 1:
-        # Words have spaces between them too, so it takes a column of numbers.
-        columns = zip(*spaced.rows[1:], strict=False)
-        tables = [spaced] * (sum(all(map(_DATA.fullmatch, c)) for c in columns) > spaced.width / 2)
+        # Words have spaces between them too, so it takes numbers: under a header, or mostly.
+        row, *below = spaced.rows
+        numbers = sum(all(map(_DATA.fullmatch, column)) for column in zip(*below, strict=False))
+        tables = [spaced] * (2 * numbers > spaced.width or _heads_data(row, below))
     return max(tables, key=rank) if tables else cut_by(separators[0])
 
 
@@ -197,14 +203,19 @@ def _columns_below(row: list[str], below: Rows) -> list[tuple[str, list[str]]]:
 def _heads_data(row: list[str], below: Rows) -> bool:
     """Whether some word stands over a column of numbers or times."""
     return any(
-        top.lower() not in _NO_VALUE and values and all(map(_DATA.fullmatch, values))
+        values and all(map(_DATA.fullmatch, values))
         for top, values in _columns_below(row, below)
+        if top.lower() not in _NO_VALUE and not _DATA.fullmatch(top)
     )
 
 
 def _is_header(row: list[str], below: Rows) -> bool:
-    if any(_DATA.fullmatch(cell) or _NO_NAME.fullmatch(cell) for cell in row):
+    if any(map(_NO_NAME.fullmatch, row)):
         return False
+    if data := list(filter(_DATA.fullmatch, row)):  # A pivot table names its columns by years.
+        years = [int(cell) for cell in data if _YEAR.fullmatch(cell)]
+        is_run = len(years) > 2 and years == list(range(years[0], years[0] + len(years)))
+        return len(years) == len(data) and (is_run or _heads_data(row, below))
     return _heads_data(row, below) or not any(
         top in values or _is_alike(top, values) for top, values in _columns_below(row, below)
     )

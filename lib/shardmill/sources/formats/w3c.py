@@ -107,10 +107,10 @@ def _parse(
     # Each column is cut out once, however many names read it.
     places: dict[tuple[int, ...], list[str]] = {}
     for name in dict.fromkeys(chain(*(bounds[owner] for owner in np.unique(owners)))):
-        place = (
+        indices = (
             first + own[name] for first, own in zip(firsts, bounds, strict=False) if name in own
         )
-        places.setdefault(tuple(place), []).append(name)
+        places.setdefault(tuple(indices), []).append(name)
     targets = np.full(firsts[-1], -1)
     for target, place in enumerate(places):
         targets[list(place)] = target
