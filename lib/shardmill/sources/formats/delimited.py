@@ -62,7 +62,7 @@ class Csv(TextFormat):
 
     def agreed(self, found: list[dict[str, Any]], names: list[list[str]]) -> dict[str, Any]:
         found = list(filter(None, found))
-        keys = super().agreed(found)
+        keys = super().agreed(found, names)
         given = {key: [own[key] for own in found if key in own] for key in keys}
         if len(set(given.get("separator", ()))) > 1:
             del keys["separator"], keys["quoting"]  # Each file's header tells them.
