@@ -4,12 +4,20 @@ import argparse
 import importlib
 
 import commands
+import data_source
+import frames
+import json_formats
+import nulls
 import scale
+import text_formats
+import typed_formats
 import writing
 from timing import race, show
 from workbench import Workbench, clear_output, output_megabytes
 
-WRITING = {case.__name__: case for case in [*writing.HEADLINES, *writing.OTHERS]}
+_TOPICS = [frames, data_source, json_formats, text_formats, typed_formats, nulls]
+_CASES = [*writing.HEADLINES, *writing.OTHERS, *(case for t in _TOPICS for case in t.CASES)]
+WRITING = {case.__name__: case for case in _CASES}
 SUITES = {
     "scale": scale.main,
     "commands": commands.main,

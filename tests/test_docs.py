@@ -16,6 +16,7 @@ from shardmill.conform.spark_sql import parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+CONNECTOR = 'format("tfrecord")'
 NAMES_IN_USE = {
     **dict.fromkeys(["user_id", "item_id", "event_id", "session_id", "event_number"], "int64"),
     **{"ts": "timestamp", "country": "string", "ctr": {"type": "bool", "role": "label"}},
@@ -49,13 +50,22 @@ def demo_folder(spark, tmp_path_factory):
     return folder
 
 
+@pytest.mark.connector
+def test_the_example_that_needs_the_connector_runs(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (_, setup), (_, before), *_ = blocks_of(ROOT / "docs/spark-tfrecord.md")
+    assert CONNECTOR in before
+    # The JVM keeps the folder that it started in.
+    exec(setup + before.replace('"out/', f'"{tmp_path}/'), {"spark": spark})
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, demo_folder, spark, cli, monkeypatch):
     monkeypatch.chdir(demo_folder)
     monkeypatch.syspath_prepend(demo_folder)
     variables = {"spark": spark}
     for language, code in blocks_of(page):
-        if language == "python":
+        if language == "python" and CONNECTOR not in code:
             exec(code, variables)
         elif language == "yaml":
             assert shardmill.Pipeline(**{"features": NAMES_IN_USE} | YAML(typ="safe").load(code))

@@ -6,7 +6,7 @@ from typing import Any
 from shardmill.schema.pipeline_file import inline
 
 _ADVICE = """\
-# Mark what the model predicts with `role: label`. Then, if you want them:
+# Mark what the model predicts with `role: label`, in place of any `nullable`. You may also want:
 # where: event <> 'heartbeat'
 # splits: {by: user_id, shares: {train: 0.9, eval: 0.1}}"""
 
