@@ -213,3 +213,12 @@ def test_spark_runs_the_tasks_but_does_not_fetch_a_table_s_files(mill, spark):
     assert ids(mill) == [0, 2]
     with pytest.raises(InputError, match="without `reader: spark`"):
         mill.build(FEATURES | {"dt": "timestamp"}, spark=spark, source={"reader": "spark"})
+
+
+def test_a_history_sees_each_earlier_row_once_when_one_file_holds_all_days(mill):
+    for number, day in enumerate(DAYS):
+        table = append(mill, [number], day, partition_by=[], user=1)
+    table.optimize.compact()
+    history = {"seen": {"of": "id", "by": "user", "order": "ts", "last": 9, "days": 2}}
+    mill.build(FEATURES | {"user": "int64"}, THIRD, source={"day": "ts"}, history=history)
+    assert [(row["id"], sorted(row["seen"])) for row in mill.rows()] == [(2, [0, 1])]

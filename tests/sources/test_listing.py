@@ -50,3 +50,10 @@ def test_a_log_that_later_events_are_added_to_gives_its_whole_lines(mill, monkey
     change_after_listing(monkeypatch, lambda: file.write_text(f"{text}45\n"))
     mill.build(ID, "2026-01-01", source={"day": "ts", "types": {"ts": "timestamp"}})
     assert mill.rows() == [{"id": 1}]
+
+
+def test_a_partition_s_value_may_end_as_an_unfinished_file_does(mill):
+    mill.log("site=example.part/a.jsonl", [{"id": 1}])
+    mill.log("site=example.part/b.jsonl.part", [{"id": 2}])
+    mill.build({"id": "int64"})
+    assert mill.rows() == [{"id": 1}]

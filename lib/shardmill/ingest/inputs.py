@@ -181,7 +181,7 @@ def _may_hold(pipeline: Pipeline, day: dt.date, table: DeltaTable) -> Flags:
     least, most = (to_epoch_ms(e, column.format, source, Report.unheeded(len(e))) for e in ends)
     start, end = (midnight_ms(day + dt.timedelta(n), source.timezone) for n in (0, 1))
     is_known = is_present(least) & is_present(most) & (numbers_of(nulls.fill_null(1)) == 0)
-    return ~is_known | ((numbers_of(least) < end) & (numbers_of(most) >= start))
+    return np.asarray(~is_known | ((numbers_of(least) < end) & (numbers_of(most) >= start)))
 
 
 def _part(name: str, date: Day) -> str:

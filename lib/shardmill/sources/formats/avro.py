@@ -2,12 +2,12 @@
 
 import json
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
+from isal import isal_zlib
 
 from shardmill.errors import require
 from shardmill.records.block_codecs import decompressed_block
@@ -19,9 +19,14 @@ from shardmill.sources.faults import BadFile
 from shardmill.sources.formats import Scan
 from shardmill.sources.formats.avro_schema import AvroType, columns_of, record_of, with_names
 from shardmill.sources.formats.legacy_calendar import Calendar
-from shardmill.sources.formats.parts import MOST_BATCH_ROWS, Part, batches_of, bind_schema
+from shardmill.sources.formats.parts import (
+    MOST_BATCH_ROWS,
+    Part,
+    TypedFormat,
+    batches_of,
+    bind_schema,
+)
 from shardmill.sources.splits import FileSplit, InputFile
-from shardmill.sources.tabular import TypedFormat
 
 _MAGIC, _SYNC_BYTES = b"Obj\x01", 16
 _MOST_BLOCK_BYTES = 64 << 20
@@ -107,7 +112,7 @@ def _blocks(stream: BinaryIO, header: _Header, split: FileSplit) -> Iterator[_Bl
         if header.codec == "snappy":
             checksum = int.from_bytes(content[-4:])
             content = decompressed_block("snappy", content[:-4], _MOST_BLOCK_BYTES)
-            if zlib.crc32(content) != checksum:
+            if isal_zlib.crc32(content) != checksum:
                 raise OSError("a block has a wrong checksum")
         elif header.codec != "null":
             content = decompressed_block(header.codec, content, _MOST_BLOCK_BYTES)

@@ -127,7 +127,10 @@ class _Parser:
     def _primitive(self, kind: str, logical: str | None) -> AvroType:
         target, calendar = _LOGICAL.get((kind, logical or ""), _PRIMITIVES[kind]), self._calendar
         if calendar.has_old_times and pa.types.is_temporal(target):
-            convert = lambda values: as_gregorian(values.view(target), calendar.zone)  # noqa: E731
+
+            def convert(values: pa.Array) -> pa.Array:
+                return as_gregorian(values.view(target), calendar.zone)
+
             return AvroType(kind, convert(pa.array([], _PRIMITIVES[kind])).type, convert)
         if kind == "string":
             return AvroType("bytes", target, _as_text)

@@ -1,11 +1,15 @@
 """ORC files, with their dates and times as the writer meant them."""
 
 import datetime as dt
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import orc
 
 from shardmill.kernels.arrays import is_present, number_array, numbers_of, with_children
@@ -17,9 +21,15 @@ from shardmill.sources.formats import Scan
 from shardmill.sources.formats.legacy_calendar import as_gregorian, java_zone
 from shardmill.sources.formats.orc_footer import Footer
 from shardmill.sources.formats.parquet_times import leaf_types
-from shardmill.sources.formats.parts import MOST_BATCH_ROWS, Part, batches_of, bind_schema, seekable
+from shardmill.sources.formats.parts import (
+    MOST_BATCH_ROWS,
+    Part,
+    TypedFormat,
+    batches_of,
+    bind_schema,
+    seekable,
+)
 from shardmill.sources.splits import InputFile
-from shardmill.sources.tabular import TypedFormat
 
 _CLOCK_TIME = pa.timestamp("ns")
 _SECOND, _MILLISECOND = 10**9, 10**6
@@ -70,6 +80,7 @@ def _parts(file: Any, stream: BinaryIO, wanted: list[int], scan: Scan) -> Iterat
     rows = scan.block_bytes * file.nrows // max(footer.decoded_bytes, 1)
     rows = max(min(rows, scan.most_rows, MOST_BATCH_ROWS), 1)
     if has_times := any(_CLOCK_TIME in leaf_types(schema.field(at).type) for at in wanted):
+        _find_time_zones()
         file = orc.ORCFile(footer.with_instants())
     # Arrow selects by name, and would take a repeated or a dotted one for another column.
     names = [schema.names[at] for at in wanted]
@@ -86,6 +97,12 @@ def _parts(file: Any, stream: BinaryIO, wanted: list[int], scan: Scan) -> Iterat
                 for at, place in zip(wanted, places, strict=True)
             }
             yield Part(columns, len(batch), (stripe.end - stripe.start) * len(batch) / stripe.rows)
+
+
+def _find_time_zones() -> None:
+    """ORC's library needs the file of the zone GMT, which a slim system lacks."""
+    if not Path("/usr/share/zoneinfo/GMT").exists():
+        os.environ.setdefault("TZDIR", str(resources.files("tzdata") / "zoneinfo"))
 
 
 def _batches(
@@ -128,8 +145,11 @@ class _Times:
     def read(self, field: pa.Field, values: pa.Array) -> pa.Array:
         """`field` is as the file declares it."""
         kind = field.type
-        if pa.types.is_union(kind) or not any(map(_may_be_time, _leaves(field))):
+        if not any(map(_may_be_time, _leaves(field))):
             return values
+        if pa.types.is_union(kind):
+            members = [pc.struct_field(values, [index]) for index in range(kind.num_fields)]
+            values = pa.StructArray.from_arrays(members, [member.name for member in kind])
         if kind.num_fields:
             children = iter(_children(kind))
             return with_children(values, lambda child: self.read(next(children), child))

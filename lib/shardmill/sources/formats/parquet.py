@@ -16,9 +16,15 @@ from shardmill.sources.batch import Batch, Request
 from shardmill.sources.delta_file import DeltaFile
 from shardmill.sources.formats import Scan
 from shardmill.sources.formats.parquet_times import leaf_types, time_readers
-from shardmill.sources.formats.parts import MOST_BATCH_ROWS, Part, batches_of, bind_schema, seekable
+from shardmill.sources.formats.parts import (
+    MOST_BATCH_ROWS,
+    Part,
+    TypedFormat,
+    batches_of,
+    bind_schema,
+    seekable,
+)
 from shardmill.sources.splits import FileSplit, InputFile
-from shardmill.sources.tabular import TypedFormat
 
 _MOST_DECODED_BYTES = 32 << 20
 _DICTIONARY_BYTES, _INDEX_BYTES = 2 << 20, 4  # Writers give a dictionary up at about 1 MiB.

@@ -1,6 +1,7 @@
 """What Parquet, ORC and Avro share: decoded parts of a file, and the batches made of them."""
 
 import io
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -8,12 +9,24 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.kernels.jit import Flags
-from shardmill.sources.batch import Batch, bind
-from shardmill.sources.formats import Scan
+from shardmill.schema.source import Source
+from shardmill.sources.batch import Batch, bind, unique_names
+from shardmill.sources.formats import Columns, Format, Scan
 from shardmill.sources.splits import InputFile
 from shardmill.sources.tabular import typed_batches
 
 MOST_BATCH_ROWS = 1 << 15
+
+
+class TypedFormat(Format):
+    """Files that declare the names and types of their columns."""
+
+    @abstractmethod
+    def schema(self, file: InputFile, source: Source) -> pa.Schema:
+        """A field is nullable unless the file says that it is not."""
+
+    def columns(self, file: InputFile, source: Source) -> Columns:
+        return unique_names(self.schema(file, source).names), {}
 
 
 class Part(NamedTuple):
@@ -45,6 +58,7 @@ def batches_of(parts: Iterable[Part], bound: dict[str, int], scan: Scan) -> Iter
         for batch in typed_batches(named, 0, len(places), scan.requests):
             done = rows if batch.extent == len(places) else int(places[batch.extent])
             batch.numbers = count + places[batch.numbers - 1] + 1
+            unpacked += batch.unpacked
             batch.extent, batch.unpacked = count + done, unpacked
             batch.consumed = consumed + stored * done / max(rows, 1)
             yield batch
