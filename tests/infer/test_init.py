@@ -223,6 +223,12 @@ def test_the_folders_that_spark_writes_are_read(spark, mill, through_init):
         assert sorted(tuple(row.values()) for row in through_init()) == rows
 
 
+def test_parts_of_words_alone_keep_their_first_rows(mill, through_init):
+    mill.log("part-0.csv", "ann,red\nbob,blue\n")
+    mill.log("part-1.csv", "cy,pink\ndi,grey\n")
+    assert sorted(row["c1"] for row in through_init()) == ["ann", "bob", "cy", "di"]
+
+
 def test_a_column_that_few_of_many_files_have_is_found(mill, through_init):
     for n in range(40):
         mill.log(f"{n:02}.csv", "id,rare\n1,5\n" if n == 2 else f"ID\n{n}\n")

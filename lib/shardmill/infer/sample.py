@@ -50,14 +50,15 @@ def look_into(given: Source) -> Logs:
     source = given.replace(**keys | own)
     files = list_inputs(source, None)
     opened, format_ = _to_open(files), format_of(files[0])
-    headers, layouts, known, nullable = {}, [], {}, set()
+    headers, layouts, nullable = {}, [], set()
+    known: dict[str, Keys] = {}
     for file in opened:
         with readable(file, source):
             headers[file.location], layout = format_.columns(file, source)
             layouts.append(layout)
             known |= format_.known_features(file, source)
             nullable |= _nullable(file, source, headers[file.location])
-    keys |= format_.agreed(layouts)
+    keys |= format_.agreed(layouts, list(headers.values()))
     source = given.replace(**keys | own)
     names = {
         file.location: [*(source.columns or headers[file.location]), *file.partitions]

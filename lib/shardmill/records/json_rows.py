@@ -20,6 +20,7 @@ from shardmill.kernels.arrays import (
 from shardmill.kernels.jit import Flags
 
 _TEXT = pa.large_string()
+_SECONDS = {"D": 86400.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _FARTHEST_SECONDS = 9e11  # Arrow's calendar ends in the year 32767.
 
 
@@ -65,7 +66,7 @@ def are_far_times(values: pa.Array) -> Flags:
     if not (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
         return np.zeros(len(values), bool)
     unit = "D" if pa.types.is_date32(kind) else getattr(kind, "unit", "ms")
-    seconds = numbers_of(_ticks(values)) * (np.timedelta64(1, unit) / np.timedelta64(1, "s"))
+    seconds = numbers_of(_ticks(values)) * _SECONDS[unit]
     return np.asarray(is_present(values) & (np.abs(seconds) > _FARTHEST_SECONDS))
 
 

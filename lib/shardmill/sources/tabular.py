@@ -34,7 +34,10 @@ class TypedFormat(Format):
 def typed_batches(
     given: Mapping[str, pa.Array], first: int, count: int, requests: Iterable[Request]
 ) -> Iterator[Batch]:
-    """One batch, or as many as keep it small once its sparse vectors are made dense."""
+    """One batch, or as many as keep it small once its sparse vectors are made dense.
+
+    Each one's `unpacked` is what those take, so that small files' batches are not joined again.
+    """
     sizes = np.zeros(count, np.int64)
     for request in requests:
         if request.column and request.column.shape and not request.column.entries:
@@ -44,7 +47,9 @@ def typed_batches(
     cuts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // (MAX_DENSE_SIZE // 2))) + 1
     for start, end in pairwise([0, *cuts.tolist(), count]):
         columns = {name: values[start:end] for name, values in given.items()}
-        yield typed_batch(columns, first + start, end - start)
+        batch = typed_batch(columns, first + start, end - start)
+        batch.unpacked = 8 * int(sizes[start:end].sum())
+        yield batch
 
 
 def typed_batch(given: Mapping[str, pa.Array], first: int, count: int) -> Batch:
