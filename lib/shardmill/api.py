@@ -1,5 +1,6 @@
 """The Python entry points. Each loads Spark or TensorFlow only when it is called."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -178,7 +179,7 @@ def build(
     # A session that we start stays up for the next call.
     lazy = LazySpark(session=spark or active_session())
     allowed = Allowed(allow_change, allow_shrink, replace)
-    return build_day(_as_pipeline(pipeline), as_day(date), lazy, allowed)
+    return _with_rejects_said(build_day(_as_pipeline(pipeline), as_day(date), lazy, allowed))
 
 
 def write(
@@ -205,7 +206,8 @@ def write(
         raise PipelineError(f"give a pipeline or `{min(keys)}=`, not both")
     spark = LazySpark(session=frame.sparkSession)
     allowed = Allowed(change=allow_change, replace=replace)
-    return build_day(_as_pipeline(pipeline), as_day(date), spark, allowed, frame)
+    manifest = build_day(_as_pipeline(pipeline), as_day(date), spark, allowed, frame)
+    return _with_rejects_said(manifest)
 
 
 def feature_spec(
@@ -224,6 +226,14 @@ def register(spark: "SparkSession") -> None:
     from shardmill.engines.spark import data_source
 
     data_source.register(spark)
+
+
+def _with_rejects_said(manifest: Manifest) -> Manifest:
+    if manifest.rows.rejected:
+        logging.getLogger("shardmill").warning(
+            "Some rows were rejected (%s): `shardmill rejects DATASET` says why.", manifest.rows
+        )
+    return manifest
 
 
 def _as_pipeline(pipeline: PipelineLike) -> Pipeline:

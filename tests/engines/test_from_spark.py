@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 import shardmill
-from shardmill.errors import InputError, PipelineError
+from shardmill.errors import PipelineError
 
 # Each column as Spark makes it, and then each feature as it should come back.
 EVERY_TYPE = {
@@ -137,15 +137,19 @@ def test_features_adjust_rename_add_and_leave_out(spark):
         "label": {"type": "bool", "from": "clicked", "role": "label"},
         "dear": {"type": "bool", "expr": "price > 5"},
     }
+    assert shardmill.Pipeline.from_spark(StructType.fromDDL("v variant not null")).schema.nullable
+    with pytest.raises(PipelineError, match="give keys by name"):
+        shardmill.Pipeline.from_spark(schema, features=["id"])
     for typo in ({"role": "label"}, None):
         with pytest.raises(PipelineError, match="Did you mean 'clicked'"):
             shardmill.Pipeline.from_spark(schema, features={"click": typo})
 
 
-def test_a_null_label_rejects_its_row(spark, mill):
+def test_a_null_label_rejects_its_row_and_that_is_said(spark, mill, caplog):
     frame = spark.createDataFrame([(1, True), (2, None)], "id long, clicked boolean")
-    with pytest.raises(InputError, match="1 of 2 rows were rejected"):
-        shardmill.write(frame, output=mill.out, features={"clicked": {"role": "label"}})
+    shardmill.write(frame, output=mill.out, features={"clicked": {"role": "label"}}, max_rejected=1)
+    assert mill.rows() == [{"id": 1, "clicked": 1}]
+    assert "Some rows were rejected" in caplog.text
 
 
 def test_a_column_stays_nullable_on_a_day_when_spark_knows_that_it_is_not(spark, mill):

@@ -52,6 +52,10 @@ def feature_keys(schema: Any, given: Mapping[str, Adjustment] = {}) -> dict[str,
     """The `features` of a pipeline that stores every column of a StructType."""
     if not hasattr(schema, "fields") or not hasattr(schema, "jsonValue"):
         raise PipelineError(f"give a StructType, such as df.schema, not {type(schema).__name__}")
+    if not isinstance(given, Mapping) or not all(
+        isinstance(keys, Feature | dict | str | None) for keys in given.values()
+    ):
+        raise PipelineError('features: give keys by name, as {"clicked": {"role": "label"}}')
     leaves = _named_leaves(schema.jsonValue()["fields"])
     adjusted = {name: _as_keys(keys) for name, keys in given.items() if keys is not None}
     dropped = [name for name in given if name not in adjusted]
@@ -133,7 +137,7 @@ def _leaves(kind: Keys | str, node: Node, nullable: bool) -> Iterator[_Leaf]:
         yield _Leaf(node, problem=f"is nested more than {MAX_RANK} lists deep: use to_json")
     elif isinstance(kind, str):
         way = _looked_up(_WAYS_OUT, kind) or "cast it to a number or a string"
-        type_ = _looked_up(_TYPES, kind)
+        type_, nullable = _looked_up(_TYPES, kind), nullable or kind == "variant"  # JSON's null.
         yield _Leaf(node, type_, nullable, problem="" if type_ else f"has the type {kind}: {way}")
     elif kind["type"] == "array":
         yield from _leaves(kind["elementType"], node.inside(), nullable)
