@@ -11,6 +11,9 @@ from shardmill.schema.paths import path_of, roots_of, steps_of
 from shardmill.schema.source import Source
 from shardmill.sources.batch import Request
 from shardmill.sources.faults import Faults, Report
+from shardmill.sources.listing import list_inputs
+from shardmill.sources.reader import read_splits
+from shardmill.sources.splits import plan_tasks
 from shardmill.sources.tabular import typed_batches
 from shardmill.sources.vectors import MAX_DENSE_SIZE
 
@@ -108,3 +111,11 @@ def test_a_far_time_is_not_stored_as_arrows_nonsense():
 def test_backticks_make_one_name_of_any_text(names):
     assert roots_of(path_of(names)) == names[:1]
     assert steps_of(path_of(names)) == [*names[0].split("."), names[1]]
+
+
+def test_the_batches_of_a_small_file_of_sparse_vectors_are_not_joined_again(mill):
+    mill.log("a.parquet", pa.table({"v": [vector(MAX_DENSE_SIZE, [0], [1.0])] * 3}))
+    source = Source(path=mill.logs)
+    [splits] = plan_tasks(list_inputs(source, None), lambda _: False)
+    requests = [Request("v", Column(type="float32", shape=[None]), "")]
+    assert list(map(len, read_splits(splits, source, requests, 1000, None))) == [1, 1, 1]

@@ -224,8 +224,8 @@ def test_the_folders_that_spark_writes_are_read(spark, mill, through_init):
 
 
 def test_parts_of_words_alone_keep_their_first_rows(mill, through_init):
-    mill.log("part-0.csv", "ann,red\nbob,blue\n")
-    mill.log("part-1.csv", "cy,pink\ndi,grey\n")
+    mill.log(f"part-00000-{uuid.UUID(int=1)}-c000.csv", "ann,red\nbob,blue\n")
+    mill.log(f"part-00001-{uuid.UUID(int=1)}-c000.csv", "cy,pink\ndi,grey\n")
     assert sorted(row["c1"] for row in through_init()) == ["ann", "bob", "cy", "di"]
 
 

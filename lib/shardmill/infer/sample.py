@@ -15,10 +15,10 @@ from shardmill.schema.feature import batch_rows
 from shardmill.schema.source import Source
 from shardmill.sources.batch import Batch, Request, fold
 from shardmill.sources.formats import Format
+from shardmill.sources.formats.parts import TypedFormat
 from shardmill.sources.listing import list_inputs
 from shardmill.sources.reader import can_be_cut, format_of, read_split, readable
 from shardmill.sources.splits import FileSplit, InputFile, plan_tasks
-from shardmill.sources.tabular import TypedFormat
 
 _OPENED_FILES, _SAMPLED_SPLITS, _SAMPLE_BYTES = 256, 32, 96 << 20
 

@@ -1,7 +1,6 @@
 """Sources that know their own types: Parquet, ORC and Avro files, and Arrow batches from Spark."""
 
 import json
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 
@@ -11,24 +10,10 @@ import pyarrow as pa
 from shardmill.kernels.arrays import is_list, with_children
 from shardmill.kernels.jit import Ints
 from shardmill.records.json_rows import json_rows
-from shardmill.schema.source import Source
-from shardmill.sources.batch import Batch, Request, numbered, unique_names
+from shardmill.sources.batch import Batch, Request, numbered
 from shardmill.sources.database import literal, select
 from shardmill.sources.faults import Faults
-from shardmill.sources.formats import Columns, Format
-from shardmill.sources.splits import InputFile
 from shardmill.sources.vectors import MAX_DENSE_SIZE, dense_sizes
-
-
-class TypedFormat(Format):
-    """Files that declare the names and types of their columns."""
-
-    @abstractmethod
-    def schema(self, file: InputFile, source: Source) -> pa.Schema:
-        """A field is nullable unless the file says that it is not."""
-
-    def columns(self, file: InputFile, source: Source) -> Columns:
-        return unique_names(self.schema(file, source).names), {}
 
 
 def typed_batches(
