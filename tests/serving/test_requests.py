@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import shardmill
@@ -149,3 +150,30 @@ def test_a_request_is_read_as_a_row_of_the_csv_files_in_a_folder(mill, event):
         shardmill.RequestEncoder(mill.pipeline(features)).encode([event])
     named = mill.pipeline(features, source={"format": "csv"})
     assert shardmill.RequestEncoder(named).encode([event]) == [stored]
+
+
+@pytest.mark.parametrize("with_keys", [True, False])
+def test_a_map_of_structs_in_a_request_gives_the_stored_bytes(mill, with_keys):
+    item = pa.struct({"x": pa.int64(), "tags": pa.list_(pa.string())})
+    items = pa.map_(pa.string(), item)
+    kinds = {"m": items, "mm": pa.map_(pa.string(), items), "s": pa.struct({"x": items})}
+    some = {"a": {"x": 1, "tags": ["t"]}, "x" if with_keys else "b": {"x": 2, "tags": []}}
+    event = {"m": some, "mm": {"shop": some}, "s": {"x": some}}
+    mill.log("a.parquet", pa.Table.from_pylist([event], pa.schema(kinds)))
+
+    def feature(path, type_, rank, entries):
+        return {"from": path, "type": type_, "shape": [None] * rank, "entries": entries}
+
+    features = {
+        "x": feature("m.x", "int64", 1, "values"),
+        "tags": feature("m.tags", "string", 2, "values"),
+        "inner": feature("s.x.x", "int64", 1, "values"),
+    }
+    if with_keys:
+        places = [("m", 1), ("mm", 1), ("mm", 2), ("s.x", 1)]
+        features |= {f"k{n}": feature(p, "string", r, "keys") for n, (p, r) in enumerate(places)}
+        features["deep"] = feature("mm.x", "int64", 2, "values")
+    mill.build(features)
+    assert mill.rows()[0]["x"] == mill.rows()[0]["inner"] == [1, 2]
+    [stored] = stored_records(mill.load())
+    assert shardmill.RequestEncoder(mill.pipeline(features)).encode([event]) == [stored]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.conform.casts import without_missing
-from shardmill.conform.cursor import ArrowCursor, JsonCursor, Walk, plain
+from shardmill.conform.cursor import ArrowCursor, JsonCursor, Maps, Walk, plain
 from shardmill.conform.days import Days
 from shardmill.conform.shapes import KEEP_NULLS, conform_values
 from shardmill.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
@@ -34,9 +34,11 @@ class Conformer:
         *,
         where: str | None = None,
         days: Days | None = None,
+        maps: Maps | None = None,
     ) -> None:
         """`days` keeps the rows whose `source.day` lies in them."""
         self._pipeline, self._source, self._days = pipeline, pipeline.source, days
+        self._maps = maps
         self._where = {"where": where} if where else {}
         self._columns = dict(columns)
         if days and self._source.day:
@@ -96,7 +98,7 @@ class Conformer:
         return columns
 
     def _read(self, request: Request, column: Column, name: str, batch: Batch) -> pa.Array:
-        walk, report = Walk(steps_of(request.path), column), Report(batch.faults, name)
+        walk, report = Walk(steps_of(request.path), column, self._maps), Report(batch.faults, name)
         values = conform_values(_cursor(request, walk, batch, report), column, self._source)
         if walk.arrived:
             self.found.add(request.path)

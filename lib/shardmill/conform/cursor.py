@@ -5,7 +5,7 @@ called, so `events.id` is a list of ids where `events` is a list. Under `entries
 too: the innermost one gives its keys or values, and those around it give their values.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,12 +36,18 @@ _NO_FIELDS = "is not an object or a struct, so `from` cannot enter it"
 _IN_A_LIST = "lies in a list: add a dimension to `shape`"
 
 
+type Maps = Collection[tuple[tuple[str, ...], int]]
+"""Where maps are known to be: each one's path, and the number of lists and maps around it."""
+
+
 @dataclass
 class Walk:
     """One column's walk along its path, and what it met."""
 
     path: list[str]
     column: Column
+    maps: Maps | None = None
+    """Given for JSON that stands for a typed value, in which a map looks like a struct."""
     arrived: bool = False
     """Whether some row has the whole path."""
     nearby: list[Callable[[], Iterable[str]]] = field(default_factory=list)
@@ -64,6 +70,8 @@ class JsonCursor:
         self._depths = np.broadcast_to(depths, len(values.starts))
         for depth in range(depths if isinstance(depths, int) else 1, goal):
             is_object = values.starts_with(json_scan.OPEN_OBJECT)
+            if walk.maps is not None and walk.column.entries:
+                is_object &= ~_are_maps(values, walk, depth, len(report.levels))
             here = np.flatnonzero((self._depths == depth) & is_object)
             if len(here):
                 objects, name = values.take(here), walk.path[depth]
@@ -106,6 +114,18 @@ class JsonCursor:
             self.report(self._short & ~values.starts_with(json_scan.N), _NO_FIELDS)
             values = Json(values.data, *(np.where(self._short, ABSENT, b) for b in values[1:]))
         return values.texts(self.report, containers=self._walk.column.is_json)
+
+
+def _are_maps(values: Json, walk: Walk, depth: int, rank: int) -> Flags:
+    """Where that is not known, a map is an object that has the next name only in its values."""
+    known = [
+        (len(path), at) for path, at in walk.maps or () if list(path) == walk.path[: len(path)]
+    ]
+    if known:
+        return np.full(len(values.starts), (depth, rank) in known)
+    name, (offsets, members) = walk.path[depth], values.items(json_scan.OPEN_OBJECT)
+    here, inside = (pick_members(each, [name])[0][name].is_given for each in (values, members))
+    return any_in(inside, offsets) & ~here
 
 
 def _holds_containers(values: Json) -> Flags:

@@ -14,17 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.conform.conformer import Conformer
+from shardmill.conform.cursor import Maps
 from shardmill.errors import InputError, PipelineError, ShardmillError
 from shardmill.kernels.arrays import Strings, is_present, numbers_of, offsets_of
 from shardmill.kernels.jit import Ints
 from shardmill.records.assemble import encode
 from shardmill.records.decode import with_defaults
+from shardmill.schema.paths import steps_of
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Group
 from shardmill.sources.batch import Batch, fold
 from shardmill.sources.faults import Report
 from shardmill.sources.formats import Format
 from shardmill.sources.formats.jsonl import parse_json_lines
+from shardmill.sources.formats.parts import TypedFormat
 from shardmill.sources.json_values import ABSENT, Json, pick_members
 from shardmill.sources.lines import Lines
 from shardmill.sources.listing import Lister, filed_dates, list_inputs
@@ -76,7 +79,7 @@ class RequestEncoder:
         return {"instances": [{"b64": base64.b64encode(record).decode()} for record in records]}
 
     def _conformed(self, events: Sequence[Request]) -> dict[str, pa.Array]:
-        conformer = Conformer(self._pipeline, self._columns)
+        conformer = Conformer(self._pipeline, self._columns, maps=self._maps)
         lines = Strings.of(pa.array(map(_line, events), pa.large_binary()))
         batch = parse_json_lines(Lines.of(lines.spans()), conformer.requests)
         self._as_in_files(batch, lines, batch.columns.keys() - conformer.spellings)
@@ -129,6 +132,20 @@ class RequestEncoder:
                     column.starts[rows] = column.ends[rows] = ABSENT
 
     @cached_property
+    def _maps(self) -> Maps | None:
+        """In a typed source, a path goes on in a map's structs. Its keys' feature tells a map."""
+        paths = [
+            (tuple(steps_of(feature.from_ or name)), feature)
+            for name, feature in self._pipeline.features.items()
+            if feature.entries
+        ]
+        if not any(path[1:] for path, _ in paths) or not all(
+            isinstance(format_, TypedFormat) for format_ in self._formats
+        ):
+            return None
+        return {(path, len(f.shape) - 1) for path, f in paths if f.entries == "keys"}
+
+    @cached_property
     def _formats(self) -> set[Format]:
         """Those of the source. Its files are looked at only if an event's values depend on it."""
         source = self._pipeline.source
@@ -140,7 +157,7 @@ class RequestEncoder:
             return set(map(format_of, list_inputs(source, last)))
         except ShardmillError:
             raise PipelineError(
-                "an event has an empty text or a name in another case, which CSV and JSON read "
+                "an event has an empty text, a map or a name in another case, which formats read "
                 f"differently, and {source.describe(None)} does not tell which the logs were: "
                 "set `source.format`"
             ) from None
