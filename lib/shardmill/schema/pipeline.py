@@ -155,7 +155,8 @@ class Pipeline(Model):
 
     def to_yaml(self) -> str:
         """The text of a pipeline file. A relative path in it starts where the file is saved."""
-        keys = {"name": self.name} | self.to_dict()  # A file would otherwise go by its own name.
+        # A file with no `name` would go by its own.
+        keys: dict[str, Any] = {"name": self.name} | self.to_dict()
         keys["features"] = {
             name: feature if len(feature) > 1 else feature["type"]
             for name, feature in keys["features"].items()
