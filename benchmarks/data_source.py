@@ -47,8 +47,14 @@ def source_write(bench: Workbench) -> Runners:
     return _writes(_clicks(bench))
 
 
+def source_cached(bench: Workbench) -> Runners:
+    frame = _clicks(bench).where("user_id >= -2").cache()
+    frame.count()
+    return _writes(frame)
+
+
 def source_scan(bench: Workbench) -> Runners:
-    """Without it, the DataFrame only scans Parquet files."""
+    """Without the computed column, the DataFrame only scans Parquet files."""
     return _writes(_clicks(bench).drop("ts"))
 
 
@@ -60,4 +66,4 @@ def source_infer(bench: Workbench) -> Runners:
     return _reads(bench, with_schema=False)
 
 
-CASES = [source_write, source_scan, source_read, source_infer]
+CASES = [source_write, source_cached, source_scan, source_read, source_infer]

@@ -30,7 +30,6 @@ def filtered_frame(bench: Workbench) -> dict[str, Runner]:
 
 
 def cached_frame(bench: Workbench) -> dict[str, Runner]:
-    bench.spark.catalog.clearCache()
     frame = bench.read(bench.click_files(".parquet")).where("user_id >= -1").cache()
     frame.count()
     return _written(bench, frame)

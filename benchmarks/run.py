@@ -32,6 +32,7 @@ def time_writing(name: str, bench: Workbench, rounds: int) -> None:
     case, sizes = WRITING[name], {}
     if case not in (writing.process, writing.small_process):
         race(case(Workbench(WARMING_ROWS)), 1, after=lambda _: clear_output())
+        bench.spark.catalog.clearCache()
 
     def note_size(runner: str) -> None:
         sizes[runner] = output_megabytes()

@@ -175,6 +175,14 @@ def test_spark_itself_can_run_the_writer(spark, source, tmp_path):
         sparks_own(writer, str(tmp_path / "new"), mode="error")
 
 
+def test_load_finds_a_relative_path_as_save_does(spark, source, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spark.range(3, numPartitions=1).write.format("shardmill").save("plain")
+    assert spark.read.format("shardmill").load("plain").count() == 3
+    with pytest.raises(InputError, match=r"^there is no dataset and no TFRecord file at [^\n]*$"):
+        spark.read.load("absent", "shardmill")
+
+
 def test_other_formats_are_saved_as_ever(spark, source, tmp_path):
     register(spark)
     spark.range(2).selectExpr("id", "1 AS k").write.save(str(tmp_path / "a"), "json", None, "k")

@@ -70,6 +70,13 @@ def test_a_scan_of_parquet_needs_no_features_and_no_plan(mill, session):
     assert mill.rows("a") == rows
 
 
+def test_the_data_source_writes_and_reads(mill, session):
+    shardmill.register(session)
+    frame = session.range(4).selectExpr("id", "cast(id % 2 as int) as k")
+    frame.write.format("shardmill").partitionBy("k").save(str(mill.out))
+    assert sorted(session.read.format("shardmill").load(str(mill.out)).collect()) == frame.collect()
+
+
 @pytest.mark.parametrize("kind", ["table", "query", "files"])
 def test_input_that_only_spark_sees_is_built_once(mill, session, kind):
     mill.log(f"{DAY}/a.jsonl", [{"id": 1, "dt": str(DAY)}])

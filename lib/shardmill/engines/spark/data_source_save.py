@@ -65,7 +65,7 @@ def extend_save(writer_class: Any) -> None:
         partitionBy: str | list[str] | None = None,
         **options: Any,
     ) -> None:
-        if (format or _format_of(self)).lower() != FORMAT:
+        if (format or format_of(self)).lower() != FORMAT:
             own_save(self, path, format, mode, partitionBy, **options)
             return
         self.mode(mode).options(**options)
@@ -129,10 +129,13 @@ def _write(writer: Writer, read: Callable[[Parts], Iterator[Batch]], parts: Part
     yield pa.record_batch({"files": [json.dumps(writer.write_batches(read(parts)).files)]})
 
 
-def _format_of(writer: Any) -> str:
+def format_of(told: Any) -> str:
+    """Of a DataFrameWriter or a DataFrameReader, classic or of Spark Connect."""
     try:
-        return str(writer._jwrite.source() if hasattr(writer, "_jwrite") else writer._write.source)
-    except Exception:  # A platform that hides these must go on saving its other formats.
+        if in_jvm := vars(told).get("_jwrite") or vars(told).get("_jreader"):
+            return str(in_jvm.source())
+        return str(told._write.source if hasattr(told, "_write") else told._format)
+    except Exception:  # A platform that hides these must go on with its other formats.
         return ""
 
 
