@@ -16,7 +16,8 @@ from timing import race, show
 from workbench import Workbench, clear_output, output_megabytes
 
 _TOPICS = [frames, data_source, json_formats, text_formats, typed_formats, nulls]
-_CASES = [*writing.HEADLINES, *writing.OTHERS, *(case for t in _TOPICS for case in t.CASES)]
+HEADLINES = [*writing.HEADLINES, frames.scanned_frame, frames.filtered_frame]
+_CASES = [*HEADLINES, *writing.OTHERS, *(case for topic in _TOPICS for case in topic.CASES)]
 WRITING = {case.__name__: case for case in _CASES}
 SUITES = {
     "scale": scale.main,
@@ -38,7 +39,7 @@ def time_writing(name: str, bench: Workbench, rounds: int) -> None:
         sizes[runner] = output_megabytes()
         clear_output()
 
-    runners = case(bench if case in writing.HEADLINES else Workbench(bench.rows // 3))
+    runners = case(bench if case in HEADLINES else Workbench(bench.rows // 3))
     seconds = race(runners, rounds, after=note_size)
     show(name, {f"{r} ({sizes[r]:,.0f} MB)": time for r, time in seconds.items()})
 
@@ -49,7 +50,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=3_000_000)
     parser.add_argument("--rounds", type=int, default=1, help="the median is shown")
     arguments = parser.parse_args()
-    names = arguments.cases or [case.__name__ for case in writing.HEADLINES]
+    names = arguments.cases or [case.__name__ for case in HEADLINES]
     bench = Workbench(arguments.rows)
     clear_output()
     for name in WRITING | SUITES if names == ["all"] else names:
