@@ -110,3 +110,15 @@ def test_spark_reads_where_it_would_not_take_the_files_as_they_are(spark, mill, 
     listed = spark.read.parquet(path)
     mill.log("a.parquet", pa.table({"id": pa.array(range(100), pa.int32())}))
     assert files_behind(listed) is None
+
+
+def test_a_history_looks_back_over_the_same_files(spark, mill):
+    times = [dt.datetime(2026, 1, day, 12, tzinfo=dt.UTC) for day in (1, 2, 2, 3)]
+    path = mill.log("a.parquet", pa.table({"id": [1, 2, 3, 4], "user": [7] * 4, "ts": times}))
+    frame = spark.read.parquet(str(path))
+    assert files_behind(frame) == 1
+    history = {"ids": {"of": "id", "by": "user", "order": "ts", "last": 5, "days": 2}}
+    shardmill.write(
+        frame, None, "2026-01-02", output=mill.out, source={"day": "ts"}, history=history
+    )
+    assert [(row["id"], row["ids"]) for row in mill.rows("id")] == [(2, [1]), (3, [1])]

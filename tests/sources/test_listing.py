@@ -1,5 +1,6 @@
 """Each complete file is read once, and as it was listed."""
 
+import pyarrow as pa
 import pytest
 
 from shardmill.errors import InputError
@@ -55,5 +56,11 @@ def test_a_log_that_later_events_are_added_to_gives_its_whole_lines(mill, monkey
 def test_a_partition_s_value_may_end_as_an_unfinished_file_does(mill):
     mill.log("site=example.part/a.jsonl", [{"id": 1}])
     mill.log("site=example.part/b.jsonl.part", [{"id": 2}])
+    mill.build({"id": "int64"})
+    assert mill.rows() == [{"id": 1}]
+
+
+def test_a_name_may_end_in_the_codec_that_parquet_uses_inside(mill):
+    mill.log("a.parquet.snappy", pa.table({"id": [1]}))
     mill.build({"id": "int64"})
     assert mill.rows() == [{"id": 1}]

@@ -350,7 +350,11 @@ def _input_file(
             f"{', '.join(others)} or {last}, or narrow `source.path` to leave the file out"
         )
     extension = PurePosixPath(location.name.lower()).suffix
-    compression = source.compression or BY_EXTENSION.get(extension, "none")
+    # As in `x.parquet.snappy`, some writers name the codec that the format uses inside.
+    is_inner = extension in (".snappy", ".lz4") and format_named(format_).is_compressed
+    compression = source.compression or (
+        "none" if is_inner else BY_EXTENSION.get(extension, "none")
+    )
     is_transcoded = entry.get("contentEncoding") == "gzip"
     return InputFile(
         location,
