@@ -57,7 +57,7 @@ class Readers:
 
     def of_scan(self, scan: ParquetScan, requests: list[Request]) -> list[Reader]:
         [(tasks, read)] = self.of_files(Source(), scan.files, scan.of_files(requests))
-        rename = scan._replace(files=[]).renamed  # Each task would get the whole list again.
+        rename = scan.renamed
         return [(tasks, lambda splits: map(rename, read(splits)))]
 
     def map(self, readers: list[Reader], mapper: Mapper) -> list[Any]:

@@ -15,12 +15,12 @@ from shardmill.errors import PipelineError, suggest
 from shardmill.kernels.arrays import as_flags
 from shardmill.kernels.jit import Flags
 from shardmill.sources.delta_log import DeltaTable
+from shardmill.sources.splits import NULL_PARTITION
 
 type Tests = list[tuple[str, str]]
 """Partition columns, each with the text or the pattern that its value must match."""
 
 _ANYTHING = re.compile(r"\*+(\.parquet)?")
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def possible_roots(pattern: Location) -> Iterator[tuple[Location, Tests]]:
@@ -46,7 +46,7 @@ def matching(table: DeltaTable, tests: Tests, timezone: str) -> Flags:
             texts = _texts(values)
             found = fnmatch.filter(texts.unique().to_pylist(), text)
             is_match &= as_flags(pc.is_in(texts, pa.array(found, pa.string())))
-        elif text == _NULL:
+        elif text == NULL_PARTITION:
             is_match &= as_flags(values.is_null())
         else:
             try:
@@ -81,5 +81,5 @@ def _values(table: DeltaTable, key: str, timezone: str) -> pa.Array:
 def _texts(values: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(values.type):
         texts = values.cast(pa.string())
-        return pc.replace_substring_regex(texts, r"\.0+$", "").fill_null(_NULL)
-    return values.cast(pa.string()).fill_null(_NULL)
+        return pc.replace_substring_regex(texts, r"\.0+$", "").fill_null(NULL_PARTITION)
+    return values.cast(pa.string()).fill_null(NULL_PARTITION)

@@ -12,6 +12,7 @@ from shardmill.dataset.storage import Location, as_os_errors
 from shardmill.dataset.store import Day
 from shardmill.sources.delta_file import DeltaFile
 
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 16 << 20, 128 << 20
 _TASKS_WANTED = 16
 _OPENING_COST = 256 << 10
@@ -54,7 +55,7 @@ class InputFile(NamedTuple):
             folder.split("=", 1) for folder in self.location.path.split("/")[:-1] if "=" in folder
         )
         return {
-            unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            unquote(key): None if value == NULL_PARTITION else unquote(value)
             for key, value in pairs
         }
 

@@ -124,6 +124,10 @@ def _spark(types: Mapping[str, pa.DataType]) -> StructType:
     return from_arrow_schema(pa.schema(types))
 
 
+def _type_name(kind: pa.DataType) -> str:
+    return _spark({"": kind})[0].dataType.simpleString()
+
+
 def _chosen(columns: StructType, names: Iterable[str]) -> StructType:
     for name in names:
         if name not in columns.names:
@@ -155,7 +159,7 @@ def _column_for(field: pa.Field, stored: Column | None) -> Column:
 
 def _check_type(field: pa.Field, stored: Column) -> None:
     if _column_for(field, stored) is not stored:
-        kind = _spark({"": portable_type(stored)})[0].dataType.simpleString()
+        kind = _type_name(portable_type(stored))
         raise PipelineError(f"'{field.name}' is stored as {kind}: give it that type in the schema")
 
 
@@ -163,7 +167,7 @@ def _as_type(values: pa.Array, field: pa.Field) -> pa.Array:
     try:
         values = _converted(values, field.type)
     except pa.ArrowException as error:
-        kind = from_arrow_schema(pa.schema([field]))[0].dataType.simpleString()
+        kind = _type_name(field.type)
         raise InputError(
             f"'{field.name}' has a value that is no {kind} ({error}): give it another type in "
             "the schema"

@@ -17,7 +17,7 @@ from shardmill.dataset.plain import Mode, existing_files
 from shardmill.dataset.storage import Location
 from shardmill.engines.spark.data_source_options import FORMAT, WriteOptions
 from shardmill.engines.spark.data_source_writer import Writer, Written
-from shardmill.engines.spark.engine import settings
+from shardmill.engines.spark.engine import SMALL_BATCHES, settings
 from shardmill.engines.spark.errors import plain_errors
 from shardmill.engines.spark.parquet_scan import scan_behind
 from shardmill.engines.spark.readers import FrameReader, Parts, read_frame
@@ -36,7 +36,6 @@ _MODES: dict[str, Mode] = {
     **{"append": "append", "overwrite": "overwrite", "ignore": "create"},
     **{"errorifexists": "create", "error": "create", "default": "create"},
 }
-_SETTINGS = {"spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20)}
 _ORIGIN = "the DataFrame"
 
 
@@ -91,7 +90,7 @@ def _save(call: _Call, path: str | None) -> None:
     try:
         with plain_errors("the Spark job failed, and the folder is as it was"):
             frame, read = _reader(call.frame, writer)
-            with settings(spark, _SETTINGS):
+            with settings(spark, SMALL_BATCHES):
                 task = functools.partial(_write, writer, read)
                 results = frame.mapInArrow(task, "files string").collect()
         writer.commit([Written(json.loads(files)) for (files,) in results])
@@ -115,7 +114,7 @@ def _reader(frame: DataFrame, writer: Writer) -> FrameReader:
         frame = frame.sortWithinPartitions(*(F.col(spark_name(name)) for name in partitions))
     if not (scan := scan_behind(frame, _ORIGIN, requests, writer.files.folder)):
         return read_frame(frame, _ORIGIN, requests, most_rows, None)
-    requests, rename = scan.of_files(requests), scan._replace(files=[]).renamed
+    requests, rename = scan.of_files(requests), scan.renamed
     tasks = plan_tasks(scan.files, functools.partial(can_be_cut, Source(), requests))
 
     def read(parts: Parts) -> Iterator[Batch]:

@@ -19,6 +19,7 @@ from shardmill.conform.conformer import Conformer
 from shardmill.dataset.plain import EXTENSIONS, Contents, FolderWrite, Mode
 from shardmill.dataset.storage import Location
 from shardmill.engines.spark.data_source_options import WriteOptions
+from shardmill.engines.spark.readers import sliced
 from shardmill.engines.spark.worker import freeze_objects
 from shardmill.errors import InputError, PipelineError, suggest
 from shardmill.infer.record_files import RecordFiles, codec_of
@@ -33,6 +34,7 @@ from shardmill.schema.paths import path_of
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import Schema
 from shardmill.sources.batch import Batch, Request
+from shardmill.sources.splits import NULL_PARTITION
 from shardmill.sources.tabular import typed_batches
 
 _PARTITION_TYPES = {
@@ -82,11 +84,9 @@ class Writer(DataSourceArrowWriter):
         self.files.start()
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> Written:
-        size = self.most_rows
-        parts = (rows[at : at + size] for rows in iterator for at in range(0, len(rows), size))
         return self.write_batches(
             batch
-            for part in parts
+            for part in sliced(iterator, self.most_rows)
             for columns in [dict(zip(part.schema.names, part.columns, strict=True))]
             for batch in typed_batches(columns, 0, len(part), self.requests)
         )
@@ -208,7 +208,7 @@ def _runs(rows: Spans, partitions: dict[str, pa.Array]) -> Iterator[tuple[str, S
 
 def _escaped(text: str | None) -> str:
     if text is None:
-        return "__HIVE_DEFAULT_PARTITION__"
+        return NULL_PARTITION
     return _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", text)
 
 

@@ -20,8 +20,9 @@ from shardmill.engines.spark.errors import plain_errors
 from shardmill.engines.spark.worker import freeze_objects
 
 LOCAL_SHUFFLE = "spark.shardmill.localShuffle"
+SMALL_BATCHES = {"spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20)}
 _SETTINGS = {
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20),
+    **SMALL_BATCHES,
     "spark.sql.execution.arrow.useLargeVarTypes": "false",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.inMemoryColumnarStorage.batchSize": "1000",
@@ -65,7 +66,7 @@ class SparkEngine(Engine[DataFrame]):
         return _in_python(self.exchange(stages, count, by_rank=by_rank), BLOCKS, *chain)
 
     def exchange(self, stages: Sequence[DataFrame], count: int, *, by_rank: bool) -> DataFrame:
-        blocks = _union(stages).repartitionById(count, F.pmod("partition", F.lit(count)))
+        blocks = union(stages).repartitionById(count, F.pmod("partition", F.lit(count)))
         return blocks.sortWithinPartitions("rank") if by_rank else blocks
 
     def to_frame(
@@ -81,7 +82,7 @@ class SparkEngine(Engine[DataFrame]):
 
     def persist(self, stages: Sequence[DataFrame]) -> DataFrame:
         """As one, and on disk, so that all who read it see one run of its tasks."""
-        stage = _union(stages)
+        stage = union(stages)
         self._cleanup.callback(stage.unpersist)
         return stage.persist(StorageLevel.DISK_ONLY)
 
@@ -133,7 +134,7 @@ def _block_folder(session: SparkSession, cleanup: ExitStack) -> str | None:
     return str(cleanup.enter_context(folder))
 
 
-def _union(frames: Sequence[DataFrame]) -> DataFrame:
+def union(frames: Sequence[DataFrame]) -> DataFrame:
     return reduce(lambda one, other: one.union(other), frames)
 
 

@@ -4,8 +4,9 @@ The checks together prove that both ways give the same rows. Where one fails, Sp
 """
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -55,9 +56,15 @@ class ParquetScan(NamedTuple):
             if root in self.stored_names
         ]
 
-    def renamed(self, batch: Batch) -> Batch:
-        columns = {name: batch.columns[stored] for name, stored in self.stored_names.items()}
-        return replace(batch, columns=columns, typed=frozenset(columns))
+    @property
+    def renamed(self) -> Callable[[Batch], Batch]:
+        """Gives a batch the DataFrame's names. It holds no files, so it is cheap to send."""
+        return partial(_renamed, self.stored_names)
+
+
+def _renamed(stored_names: dict[str, str], batch: Batch) -> Batch:
+    columns = {name: batch.columns[stored] for name, stored in stored_names.items()}
+    return replace(batch, columns=columns, typed=frozenset(columns))
 
 
 def scan_behind(

@@ -63,7 +63,7 @@ def read_frame(
         partition = context.partitionId() if context else 0
         name = f"{origin}, partition {partition}"
         # Neither too large to conform, nor so small that the price of each would count.
-        for part in _sliced(map(pa.concat_batches, bundled(parts, share)), most_rows):
+        for part in sliced(map(pa.concat_batches, bundled(parts, share)), most_rows):
             columns = dict(zip(others, part.columns, strict=False))
             if texts:
                 columns |= zip(texts, separated(part["strings"], len(texts)), strict=True)
@@ -199,7 +199,7 @@ def _used(frame: DataFrame, bound: dict[str, int]) -> list[Any]:
     return [F.col(spark_name(name)).alias(f"c{index}") for index, name in enumerate(names)]
 
 
-def _sliced(parts: Parts, most_rows: int) -> Parts:
+def sliced(parts: Parts, most_rows: int) -> Parts:
     return (part.slice(at, most_rows) for part in parts for at in range(0, len(part), most_rows))
 
 
@@ -209,7 +209,7 @@ def _position() -> list[Any]:
 
 def _stretches(parts: Parts, most_rows: int) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
     """Spark's batches, cut where one block of a file ends and another begins."""
-    for part in _sliced(parts, most_rows):
+    for part in sliced(parts, most_rows):
         uris, starts = part["uri"].dictionary_encode().indices, numbers_of(part["start"])
         changes = np.flatnonzero(np.diff(numbers_of(uris)) | np.diff(starts)) + 1
         for first, last in zip([0, *changes], [*changes, part.num_rows], strict=True):

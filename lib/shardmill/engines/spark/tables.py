@@ -17,6 +17,7 @@ from pyspark.sql.types import TimestampType
 
 from shardmill.conform.days import midnight_ms
 from shardmill.dataset.store import Day
+from shardmill.engines.spark.engine import union
 from shardmill.engines.spark.errors import plain_errors
 from shardmill.errors import InputError
 from shardmill.schema.pipeline import Pipeline
@@ -85,7 +86,7 @@ def _queried(spark: SparkSession, query: str, dates: Sequence[Day]) -> DataFrame
         text = _IN_A_QUERY.sub(bound, query).rstrip("; \t\r\n")
         return spark.sql(f"SELECT * FROM ({text}\n)", values).withColumn(_FILED, F.lit(date))
 
-    return functools.reduce(lambda one, other: one.union(other), map(rows_of, dates))
+    return union([rows_of(date) for date in dates])
 
 
 def snapshot(
