@@ -72,6 +72,20 @@ class ShardEntry(_Frozen):
     checksum: int
 
 
+class Matches(_Frozen):
+    """Of the rows that were neither filtered nor rejected, how many a join found a match for."""
+
+    rows: int = 0
+    matched: int = 0
+
+    @property
+    def rate(self) -> float:
+        return self.matched / max(self.rows, 1)
+
+    def __add__(self, other: Matches) -> Matches:
+        return Matches(rows=self.rows + other.rows, matched=self.matched + other.matched)
+
+
 class Accounts(_Frozen):
     """Where the rows went: read = written + filtered + rejected + what each step removed."""
 
@@ -80,6 +94,7 @@ class Accounts(_Frozen):
     filtered: int = 0
     rejected: int = 0
     removed: dict[str, int] = {}
+    joins: dict[str, Matches] = {}
 
     @property
     def balances(self) -> bool:
@@ -88,17 +103,18 @@ class Accounts(_Frozen):
         )
 
     def __add__(self, other: Accounts) -> Accounts:
-        steps = self.removed | other.removed
+        steps, joins, none = self.removed | other.removed, self.joins | other.joins, Matches()
         return Accounts(
             read=self.read + other.read,
             written=self.written + other.written,
             filtered=self.filtered + other.filtered,
             rejected=self.rejected + other.rejected,
             removed={s: self.removed.get(s, 0) + other.removed.get(s, 0) for s in steps},
+            joins={j: self.joins.get(j, none) + other.joins.get(j, none) for j in joins},
         )
 
     def __str__(self) -> str:
-        counts = self.model_dump(exclude={"removed"})
+        counts = self.model_dump(exclude={"removed", "joins"})
         counts |= {f"removed by {step}": count for step, count in self.removed.items()}
         return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 

@@ -17,7 +17,7 @@ from shardmill.schema.model import Model, Several, explained
 from shardmill.schema.pipeline_file import anchor, anchored_source, as_yaml, read_keys
 from shardmill.schema.schema import RecordType, RowsPerRecord, Schema
 from shardmill.schema.source import PathText, Source, with_environment
-from shardmill.schema.steps import Dedupe, Group, History, Keyed, Sample
+from shardmill.schema.steps import Aggregate, Dedupe, Group, History, Join, Keyed, Sample
 
 _SPLIT_NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 type Compression = Literal["none", "gzip", "zlib"]
@@ -124,8 +124,10 @@ class Pipeline(Model):
     output: Output = Field(default_factory=Output)
 
     transform: Transform | None = None
+    join: dict[str, Join] = {}
     dedupe: Dedupe | None = None
     history: dict[str, History] = {}
+    aggregates: dict[str, Aggregate] = {}
     group: Group | None = None
     sample: Sample | None = None
     drift: Drift = Field(default_factory=Drift)

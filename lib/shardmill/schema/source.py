@@ -22,6 +22,8 @@ THOUSANDS = {",": ",", ".": r"\.", " ": "[ \u00a0\u202f]", "'": "['\u2019]"}
 _SECONDS = {"m": 60, "h": 3600, "d": 86400}
 _DAY = dt.timedelta(days=1)
 _LONGEST_SEPARATOR = 64
+MOST_DAYS = 366
+"""How far a day may look back or ahead."""
 _FORMATS_OF_KEYS = {
     "pattern": ("regex",),
     "records": ("json",),
@@ -89,6 +91,20 @@ type PathText = Annotated[
 type Duration = Annotated[dt.timedelta, BeforeValidator(_duration)]
 
 
+class Explode(Model):
+    """Makes a row of each element of a list. Several lists go side by side."""
+
+    column: Several[Annotated[str, Field(min_length=1)]] = Field(min_length=1)
+    position: str | None = Field(None, min_length=1)
+    """The name of a new column that numbers a row's elements from 0."""
+    separator: str | None = Field(None, min_length=1)
+    """For a list that is written as one text."""
+
+    @classmethod
+    def _expand_shorthand(cls, given: Any) -> Any:
+        return {"column": given} if isinstance(given, str | list) else given
+
+
 class Source(Model):
     """Files, or a Spark table or query. With none, it describes a DataFrame given to `write`."""
 
@@ -102,6 +118,7 @@ class Source(Model):
     reader: Literal["native", "spark"] = "native"
     types: dict[str, Column] = {}
     also: dict[str, SideInput] = {}
+    explode: Explode | None = None
 
     encoding: str = "utf-8"
     columns: tuple[Text, ...] = ()
@@ -248,10 +265,10 @@ class Source(Model):
 
 
 class SideInput(Source):
-    """More rows for a `transform`, from the day being built and the days around it."""
+    """More rows for a `join` or a `transform`, from the day being built and those around it."""
 
-    days_before: int = Field(0, ge=0, le=366)
-    days_after: int = Field(0, ge=0, le=366)
+    days_before: int = Field(0, ge=0, le=MOST_DAYS)
+    days_after: int = Field(0, ge=0, le=MOST_DAYS)
 
     @property
     def day_offsets(self) -> range:

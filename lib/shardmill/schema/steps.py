@@ -1,8 +1,28 @@
 """The steps that work across rows."""
 
-from pydantic import Field, PositiveInt
+import datetime as dt
+import math
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from shardmill.schema.model import Model, Several
+from shardmill.schema.source import MOST_DAYS, Duration
+
+_DAY = dt.timedelta(days=1)
+
+
+def _check_window(window: dt.timedelta) -> dt.timedelta:
+    if not dt.timedelta(0) < window <= MOST_DAYS * _DAY:
+        raise ValueError(f"give a duration from 1m to {MOST_DAYS}d")
+    return window
+
+
+type Window = Annotated[Duration, AfterValidator(_check_window)]
+
+
+def whole_days(window: dt.timedelta) -> int:
+    return math.ceil(window / _DAY)
 
 
 class Keyed(Model):
@@ -10,6 +30,23 @@ class Keyed(Model):
 
     by: Several[str] = Field(min_length=1)
     order: str | None = None
+
+
+class Join(Keyed):
+    """Gives each row at most one row of the side input that has the join's name."""
+
+    after: Window | None = None
+    """The first match from the row's time to this much later, both included."""
+    before: Window | None = None
+    """The latest match from this much before the row's time, and strictly before it."""
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Join:
+        if self.after and self.before:
+            raise ValueError("give `after` or `before`, not both")
+        if bool(self.order) != bool(self.after or self.before):
+            raise ValueError("give `order` with `after` or `before`; a lookup has none of them")
+        return self
 
 
 class Dedupe(Keyed):
@@ -40,8 +77,19 @@ class History(Keyed):
     of: str
     order: str
     last: PositiveInt = Field(le=10_000)
-    days: int = Field(0, ge=0, le=366)
+    days: int = Field(0, ge=0, le=MOST_DAYS)
     """How many days before the row's own day to look back over."""
     where: str | None = None
     known_at: str | None = None
     """A time column. An event counts only for rows strictly after it."""
+
+
+class Aggregate(Keyed):
+    """A number made of the key's events from `window` before the row's time, up to that time."""
+
+    op: Literal["count", "sum", "mean", "min", "max", "since_last"]
+    of: str | None = None
+    order: str
+    window: Window
+    where: str | None = None
+    known_at: str | None = None
