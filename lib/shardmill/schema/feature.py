@@ -17,6 +17,8 @@ type RawOnlyType = Literal[
 ]
 type Kind = Literal["bytes", "float", "int64"]
 TEXT_TYPES = ("string", "bytes", "json")
+ID_TYPES = ("string", "bytes", "int64")
+"""The types whose values can be given ids, by a vocabulary or by a hash."""
 EPOCH_UNITS_PER_SECOND = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 MAX_RANK = 8
 _BATCH_BYTES, _MOST_BATCH_ROWS = 128 << 20, 1 << 17
@@ -149,6 +151,8 @@ class Feature(Column):
     role: Literal["input", "label", "weight"] = "input"
     encoding: Literal["raw"] | None = None
     context: bool = False
+    vocabulary: str | None = Field(None, min_length=1)
+    """Features that name the same vocabulary share it. By default it has the feature's name."""
 
     @property
     def is_nullable(self) -> bool:
@@ -190,6 +194,8 @@ class Feature(Column):
             raise ValueError("with `encoding: raw`, only the first dimension can be null")
         if self.role == "weight" and (self.type != "float32" or self.shape or self.encoding):
             raise ValueError("a weight is a float32 scalar")
+        if self.vocabulary and self.type not in ID_TYPES:
+            raise ValueError("`vocabulary` is for string, bytes or int64 features")
         return self
 
     @model_validator(mode="after")

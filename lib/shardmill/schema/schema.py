@@ -51,6 +51,25 @@ class Schema(Model):
                 raise ValueError(f"'{key}' holds the row lengths of a nested feature: rename it")
         return self
 
+    @model_validator(mode="after")
+    def _check_vocabularies(self) -> Schema:
+        first: dict[str, str] = {}
+        for name, feature in self.features.items():
+            vocabulary = feature.vocabulary or name
+            namesake = self.features.get(vocabulary, feature)
+            if namesake.vocabulary not in (None, feature.vocabulary):
+                raise ValueError(
+                    f"'{name}' has `vocabulary: {vocabulary}`, and the feature '{vocabulary}' has "
+                    f"`vocabulary: {namesake.vocabulary}`: give both the same"
+                )
+            other = first.setdefault(vocabulary, name)
+            if self.features[other].type != feature.type:
+                raise ValueError(
+                    f"'{other}' ({self.features[other].type}) and '{name}' ({feature.type}) share "
+                    f"the vocabulary '{vocabulary}': give them one type"
+                )
+        return self
+
     @property
     def in_sequence(self) -> bool:
         return self.record == "sequence_example"
