@@ -1,0 +1,93 @@
+"""The cache of the rows that builds look back at. No reader needs it, so any of it may go."""
+
+import datetime as dt
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from shardmill.dataset.manifest import Document
+from shardmill.dataset.run import RUN_NAME, Run, start_of
+from shardmill.dataset.storage import Location, overlapped
+from shardmill.dataset.store import DAY_NAME, Store, named_day
+from shardmill.errors import DatasetError
+
+_INDEX = "index.json"
+_ENTRY = re.compile(rf"(?P<kind>[0-9a-f]{{8}})-(?P<digest>[0-9a-f]{{32}})-(?P<run>{RUN_NAME})")
+
+
+class RowFile(NamedTuple):
+    """An Arrow file that a task has written."""
+
+    name: str
+    size: int
+    rows: int
+    nbytes: int
+    """What the rows take in memory."""
+
+
+class StoredRows(Document):
+    files: list[RowFile]
+    counts: dict[str, list[int]]
+    """`Counters.files` of the logs that they were made of."""
+    days: int
+    """For how many later days they are of use."""
+
+
+class Entry(NamedTuple):
+    """One date's rows of the source or of a side input, as some logic makes them of some files."""
+
+    date: dt.date
+    kind: str
+    digest: str
+
+    def folder(self, run: Run) -> Location:
+        return self._parent(run.store) / f"{self._prefix}{run.name}"
+
+    def find(self, store: Store) -> tuple[Location, StoredRows] | None:
+        """The newest that is whole."""
+        parent = self._parent(store)
+        for name in sorted(parent.entries(), reverse=True):
+            if name.startswith(self._prefix) and (stored := _read(folder := parent / name)):
+                sizes = folder.files()
+                if all(sizes.get(file.name) == file.size for file in stored.files):
+                    return folder, stored
+        return None
+
+    def _parent(self, store: Store) -> Location:
+        return store.root / f"events/{self.date}"
+
+    @property
+    def _prefix(self) -> str:
+        return f"{hashlib.sha256(self.kind.encode()).hexdigest()[:8]}-{self.digest}-"
+
+
+def publish_rows(folder: Location, stored: StoredRows) -> None:
+    """Let later builds find them."""
+    overlapped(Location.sync, [folder / file.name for file in stored.files])
+    (folder / _INDEX).write(stored.to_json())
+
+
+def unused_events(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Iterator[Location]:
+    """The folders that were replaced or left unfinished, or lie too far back for the next day.
+
+    Ask only while no build is running, since one may be reading any of them.
+    """
+    newest, root = max(filter(None, store.versions()), default=None), store.root / "events"
+    for date in filter(None, (re.fullmatch(DAY_NAME, name) for name in sorted(root.entries()))):
+        day, parent, kinds = named_day(date[0]), root / date[0], set()
+        entries = filter(None, map(_ENTRY.fullmatch, parent.entries()))
+        for entry in sorted(entries, key=lambda entry: entry["run"], reverse=True):
+            stored = _read(folder := parent / entry[0])
+            is_near = stored and day and newest and (newest - day).days < stored.days
+            if is_near and entry["kind"] not in kinds:
+                kinds.add(entry["kind"])
+            elif moment - start_of(entry["run"]) >= retain:
+                yield folder
+
+
+def _read(folder: Location) -> StoredRows | None:
+    with suppress(FileNotFoundError, DatasetError):
+        return StoredRows.parse((folder / _INDEX).read(), folder / _INDEX)
+    return None
