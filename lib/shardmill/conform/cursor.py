@@ -6,7 +6,7 @@ too: the innermost one gives its keys or values, and those around it give their 
 """
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +26,13 @@ from shardmill.kernels.arrays import (
 from shardmill.kernels.jit import Flags, Ints
 from shardmill.schema.feature import Column
 from shardmill.sources import json_scan, vectors
-from shardmill.sources.batch import fold
+from shardmill.sources.batch import Batch, Request, fold
 from shardmill.sources.database import select
 from shardmill.sources.faults import Report
 from shardmill.sources.json_values import ABSENT, Json, pick_members
 
 _NOT_A_LIST = "is not a JSON list: if its items have a separator, set `separator`"
+_NO_ELEMENTS = "is not a list, so `explode` cannot make rows of it"
 _NO_FIELDS = "is not an object or a struct, so `from` cannot enter it"
 _IN_A_LIST = "lies in a list: add a dimension to `shape`"
 
@@ -63,6 +64,36 @@ class Items(NamedTuple):
     cursor: ArrowCursor | JsonCursor
 
 
+def cursor_at(
+    request: Request, walk: Walk, batch: Batch, report: Report
+) -> ArrowCursor | JsonCursor:
+    """At the request's column. If that is the parents', the cursor's report has `repeats`."""
+    columns, count = batch.columns, len(batch)
+    names = [(root, root.count(".") + 1) for root in request.roots]
+    if parents := batch.parents:
+        # A list's column is named for its whole path, however that was quoted.
+        own = [(".".join(walk.path[:depth]), depth) for depth in range(len(walk.path), 0, -1)]
+        if any(name in columns for name, _ in own):
+            names = own
+        else:
+            columns, count = parents.columns, len(parents.offsets) - 1
+            report = replace(report, repeats=parents.offsets)
+    roots = [(columns[name], depth) for name, depth in names if name in columns]
+    if not roots:
+        return ArrowCursor(pa.nulls(count), 0, walk, report)
+    values, depth = roots[0]
+    if not isinstance(values, Json):
+        return ArrowCursor(values, depth, walk, report)
+    if len(roots) == 1 or values.is_given.all():
+        return JsonCursor(values, depth, walk, report)
+    # Each row may spell a dotted path as one key or as nested objects.
+    given = [values.is_given for values, _ in roots]
+    starts = np.select(given, [values.starts for values, _ in roots], ABSENT)
+    ends = np.select(given, [values.ends for values, _ in roots], ABSENT)
+    depths = np.select(given, [depth for _, depth in roots], 1)
+    return JsonCursor(Json(values.data, starts, ends), depths, walk, report)
+
+
 class JsonCursor:
     def __init__(self, values: Json, depths: Ints | int, walk: Walk, report: Report) -> None:
         """`depths` says how many steps of the path each value is already along."""
@@ -81,14 +112,14 @@ class JsonCursor:
                 values.starts[here], values.ends[here] = members.starts, members.ends
                 self._depths = self._depths.copy()
                 self._depths[here] += 1
-        self._values, self._is_in_map = values, np.zeros(len(values.starts), bool)
+        self.values, self._is_in_map = values, np.zeros(len(values.starts), bool)
         are_all_there = isinstance(depths, int) and depths == goal
         self._short = None if are_all_there else values.is_given & (self._depths < goal)
         arrived = values.is_given if self._short is None else values.is_given & ~self._short
         walk.arrived = walk.arrived or bool(arrived.any())
 
     def items(self, innermost: bool) -> Items:
-        values, entries = self._values, self._walk.column.entries
+        values, entries = self.values, self._walk.column.entries
         present = values.is_given & ~values.starts_with(json_scan.N)
         if not entries:
             is_map = np.zeros_like(present)
@@ -107,13 +138,25 @@ class JsonCursor:
             inner._is_in_map = (is_map | self._is_in_map).repeat(np.diff(offsets))
         return Items(offsets, present, inner)
 
+    def elements(self) -> tuple[Ints, Json]:
+        """The lists' elements as they are, and the offsets that group them."""
+        values = self.values
+        is_other = ~(values.starts_with(json_scan.OPEN_ARRAY) | values.starts_with(json_scan.N))
+        self.report(values.is_given & is_other, _NO_ELEMENTS)
+        offsets, _, inner = self.items(innermost=True)
+        assert isinstance(inner, JsonCursor)
+        return offsets, inner._arrived()
+
     def leaves(self) -> pa.Array:
-        values = self._values
+        return self._arrived().texts(self.report, containers=self._walk.column.is_json)
+
+    def _arrived(self) -> Json:
+        values = self.values
         if self._short is not None and self._short.any():
             self.report(self._short & values.starts_with(json_scan.OPEN_ARRAY), _IN_A_LIST)
             self.report(self._short & ~values.starts_with(json_scan.N), _NO_FIELDS)
             values = Json(values.data, *(np.where(self._short, ABSENT, b) for b in values[1:]))
-        return values.texts(self.report, containers=self._walk.column.is_json)
+        return values
 
 
 def _are_maps(values: Json, walk: Walk, depth: int, rank: int) -> Flags:
@@ -160,10 +203,10 @@ class ArrowCursor:
                 break
             values, depth = plain(child), depth + 1
         walk.arrived = walk.arrived or depth == len(walk.path)
-        self._values, self._depth, self._walk, self.report = values, depth, walk, report
+        self.values, self._depth, self._walk, self.report = values, depth, walk, report
 
     def items(self, innermost: bool) -> Items:
-        values, column = self._values, self._walk.column
+        values, column = self.values, self._walk.column
         if is_text(values) and not (column.separator and innermost and self._has_arrived):
             return self._as_json(_NOT_A_LIST).items(innermost)
         if pa.types.is_map(values.type) and column.entries:
@@ -182,21 +225,31 @@ class ArrowCursor:
         inner = ArrowCursor(items, self._depth, self._walk, self.report.within(offsets))
         return Items(offsets, is_present(values), inner)
 
+    def elements(self) -> tuple[Ints, pa.Array | Json]:
+        """The lists' elements as they are, and the offsets that group them."""
+        if is_text(self.values):
+            return self._as_json(_NOT_A_LIST).elements()
+        if not is_list(self.values.type):
+            self.report(is_present(self.values), _NO_ELEMENTS)
+            return np.zeros(len(self.values) + 1, np.int64), pa.nulls(0)
+        offsets, _, inner = self.items(innermost=True)
+        return offsets, inner.leaves()
+
     def leaves(self) -> pa.Array:
         if self._has_arrived:
-            return self._values
-        if is_text(self._values):
+            return self.values
+        if is_text(self.values):
             return self._as_json("is not JSON, so `from` cannot enter it").leaves()
-        reason = _IN_A_LIST if is_list(self._values.type) else _NO_FIELDS
-        self.report(is_present(self._values), reason)
-        return pa.nulls(len(self._values))
+        reason = _IN_A_LIST if is_list(self.values.type) else _NO_FIELDS
+        self.report(is_present(self.values), reason)
+        return pa.nulls(len(self.values))
 
     @property
     def _has_arrived(self) -> bool:
         return self._depth == len(self._walk.path)
 
     def _as_json(self, malformed: str) -> JsonCursor:
-        texts = without_missing(self._values, self._walk.column)
+        texts = without_missing(self.values, self._walk.column)
         values = Json.parse(texts, self.report, malformed)
         return JsonCursor(values, self._depth, self._walk, self.report)
 

@@ -21,6 +21,7 @@ _HAS_NULL = "has a null in a list: set `nulls` to drop or fill"
 
 def conform_values(cursor: ArrowCursor | JsonCursor, column: Column, source: Source) -> pa.Array:
     """The cursor's values as `arrow_type(column)`. Those at fault are reported, not removed."""
+    repeats = cursor.report.repeats
     levels: list[tuple[Ints, Flags, Report]] = []
     for dimension in range(len(column.shape)):
         report = cursor.report
@@ -45,7 +46,9 @@ def conform_values(cursor: ArrowCursor | JsonCursor, column: Column, source: Sou
         elif values.null_count and column.nulls != KEEP_NULLS:
             report.within(offsets)(~is_present(values), _HAS_NULL)
         values = _sized(offsets, values, present, column, dimension, report)
-    return values
+    if repeats is None:
+        return values
+    return values.take(number_array(np.arange(len(values)).repeat(np.diff(repeats))))
 
 
 def _separated(texts: pa.Array, column: Column) -> tuple[Ints, pa.Array]:

@@ -53,6 +53,16 @@ class Request(NamedTuple):
         )
 
 
+class Parents(NamedTuple):
+    """The rows that an exploded batch was made of. Their columns are read once, and repeated."""
+
+    columns: dict[str, pa.Array | Json]
+    offsets: Ints
+    """Where each one's elements start among the batch's rows."""
+    owners: Ints
+    """For each row of the batch, its index among them."""
+
+
 @dataclass
 class Batch:
     """Some rows of a source, with their values still as the source spells them."""
@@ -88,14 +98,24 @@ class Batch:
     """From each row's file and position in it; None where Spark keeps no order to rely on."""
     joins: Sequence[Batch] = ()
     """The batches of small files that this one joins."""
+    elements: Ints | None = None
+    """After `explode`, each row's index in its list. Rows of one list have the same position."""
+    parents: Parents | None = None
+    """After `explode`, the columns that are not in `columns`."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def has(self, name: str) -> bool:
         """Whether some row has the column, if only as a null."""
-        values = self.columns.get(name)
+        values = self.column(name)
         return bool(values.is_given.any()) if isinstance(values, Json) else values is not None
+
+    def column(self, name: str) -> pa.Array | Json | None:
+        """With a value for each row, be it the row's own or its parent's."""
+        if name not in self.columns and self.parents and name in self.parents.columns:
+            return self.parents.columns[name].take(self.parents.owners)
+        return self.columns.get(name)
 
     @property
     def form(self) -> object:

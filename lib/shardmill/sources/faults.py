@@ -63,6 +63,8 @@ class Report:
     faults: Faults
     feature: str | None = None
     levels: tuple[Ints, ...] = ()
+    repeats: Ints | None = None
+    """Offsets, if each value that it is told of stands for a run of rows."""
 
     @classmethod
     def unheeded(cls, rows: int) -> Report:
@@ -76,6 +78,13 @@ class Report:
         shown = None if values is None or pa.types.is_nested(values.type) else values.take(rows)
         for offsets in reversed(self.levels):
             rows = np.searchsorted(offsets, rows, side="right") - 1
+        if self.repeats is not None:
+            is_first = np.diff(rows, prepend=-1) > 0
+            runs = np.zeros(len(self.repeats) - 1, bool)
+            runs[rows] = True
+            sizes = np.diff(self.repeats)
+            rows, chosen = np.flatnonzero(runs.repeat(sizes)), np.flatnonzero(is_first)
+            shown = None if shown is None else _as_text(shown).take(chosen.repeat(sizes[runs]))
         self.faults.add(rows, self.feature, reason, shown)
 
     def within(self, offsets: Ints) -> Report:
