@@ -80,13 +80,13 @@ def as_fraction(hashes: Ints) -> npt.NDArray[np.float64]:
 
 
 @helper
-def _rotate(word: int, bits: int) -> int:
+def rotate(word: int, bits: int) -> int:
     return (word << bits) | shift_right(word, 64 - bits)
 
 
 @helper
 def _round(state: int, word: int) -> int:
-    return _rotate(state + word * _P2, 31) * _P1
+    return rotate(state + word * _P2, 31) * _P1
 
 
 @helper
@@ -99,21 +99,21 @@ def hash_span(data: Bytes, at: int, end: int, seed: int) -> int:
             a, b = _round(a, load_word(data, at)), _round(b, load_word(data, at + 8))
             c, d = _round(c, load_word(data, at + 16)), _round(d, load_word(data, at + 24))
             at += 32
-        state = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)
+        state = rotate(a, 1) + rotate(b, 7) + rotate(c, 12) + rotate(d, 18)
         for part in (a, b, c, d):
             state = (state ^ _round(0, part)) * _P1 + _P4
     state += size
     while at + 8 <= end:
-        state = _rotate(state ^ _round(0, load_word(data, at)), 27) * _P1 + _P4
+        state = rotate(state ^ _round(0, load_word(data, at)), 27) * _P1 + _P4
         at += 8
     if at + 4 <= end:
         word = 0
         for byte in range(4):
             word |= byte_at(data, at + byte) << (8 * byte)
-        state = _rotate(state ^ (word * _P1), 23) * _P2 + _P3
+        state = rotate(state ^ (word * _P1), 23) * _P2 + _P3
         at += 4
     while at < end:
-        state = _rotate(state ^ (byte_at(data, at) * _P5), 11) * _P1
+        state = rotate(state ^ (byte_at(data, at) * _P5), 11) * _P1
         at += 1
     state = (state ^ shift_right(state, 33)) * _P2
     state = (state ^ shift_right(state, 29)) * _P3
