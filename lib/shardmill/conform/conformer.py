@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.conform.casts import without_missing
-from shardmill.conform.cursor import ArrowCursor, JsonCursor, Maps, Walk, plain
+from shardmill.conform.cursor import ArrowCursor, Maps, Walk, cursor_at, plain
 from shardmill.conform.days import Days
+from shardmill.conform.lineage import join_of
 from shardmill.conform.shapes import KEEP_NULLS, conform_values
 from shardmill.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
 from shardmill.errors import PipelineError
@@ -18,7 +19,7 @@ from shardmill.schema.paths import steps_of
 from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.batch import Batch, Request
 from shardmill.sources.faults import Report
-from shardmill.sources.json_values import ABSENT, Json
+from shardmill.sources.json_values import Json
 
 _MOST_NEARBY_NAMES = 2000
 _ANY = Column(type="json", optional=True)
@@ -58,20 +59,26 @@ class Conformer:
         self._for_where = self._sql_requests(self._where)
         self._for_expressions = self._sql_requests(_by_key(self._expressions))
         used = (self._direct, self._for_where, self._for_expressions)
-        self.requests = [request for requests in used for request in requests.values()]
+        every = [request for requests in used for request in requests.values()]
+        self.joined = [request for request in every if join_of(pipeline, request.path)]
+        """The columns that joins add to a batch. `requests` has those that are read."""
+        self.requests = [request for request in every if not join_of(pipeline, request.path)]
         self.requests += [Request(name, _ANY, "SQL") for name in self.spellings]
         self.found: set[str] = set()
         self.nearby: set[str] = set()
 
-    def __call__(self, batch: Batch) -> dict[str, pa.Array]:
-        """The columns, with every row still in them: `batch.faults` says which rows to keep."""
-        faults, columns = batch.faults, {}
+    def __call__(self, batch: Batch, known: Mapping[str, pa.Array] = {}) -> dict[str, pa.Array]:
+        """The columns, with every row still in them: `batch.faults` says which rows to keep.
+
+        Those in `known` have been conformed already, without a fault.
+        """
+        faults, columns = batch.faults, dict(known)
         if self._where:
             [(verdicts, failed)] = self._evaluate(self._where, self._for_where, batch)
             Report(faults)(failed, "`where` fails on this row")
             faults.ignored |= ~as_verdicts(verdicts, "where") & ~faults.rejected
         if self._days and (name := self._source.day):
-            columns = self._conform([name], batch)
+            columns |= self._conform([name] * (name not in known), batch)
             self._days.keep_own(batch, columns[name])
         return columns | self._conform([n for n in self._columns if n not in columns], batch)
 
@@ -99,7 +106,7 @@ class Conformer:
 
     def _read(self, request: Request, column: Column, name: str, batch: Batch) -> pa.Array:
         walk, report = Walk(steps_of(request.path), column, self._maps), Report(batch.faults, name)
-        values = conform_values(_cursor(request, walk, batch, report), column, self._source)
+        values = conform_values(cursor_at(request, walk, batch, report), column, self._source)
         if walk.arrived:
             self.found.add(request.path)
         elif request.path not in self.found and len(self.nearby) < _MOST_NEARBY_NAMES:
@@ -114,6 +121,11 @@ class Conformer:
             for name, feature in reversed(self._pipeline.features.items())
             if not feature.expr
         }
+        joined = {
+            path: self._pipeline.column(path)
+            for join in self._pipeline.join
+            for path in (f"{join}.{name}" for name in self._source.also[join].types)
+        }
         requests = {}
         for key, expression in expressions.items():
             for used in columns_used(expression, key, self._pipeline.sql):
@@ -121,7 +133,7 @@ class Conformer:
                 known = (
                     (name, declared[name])
                     for spelled in (str, str.lower)
-                    for declared in (self._source.types, readers)
+                    for declared in (self._source.types, joined, readers)
                     for root in unknown.roots
                     for name in declared
                     if spelled(name) == spelled(root)
@@ -140,7 +152,7 @@ class Conformer:
             root = next((root for root in request.roots if root in batch.typed), None)
             if root and name not in self._source.types:
                 column = request.column if root == name else None
-                inputs[root] = _as_typed(batch.columns[root], column)
+                inputs[root] = _as_typed(batch.column(root), column)
                 self.found.add(request.path)
             elif request.column:
                 values = self._read(request, request.column, name, batch)
@@ -161,11 +173,11 @@ class Conformer:
             if first != name and not _are_same(inputs[first], inputs.pop(name)):
                 raise _differ_in_case(name, first)
         for used, name in self.spellings.items():
-            if batch.has(used) and not _are_same(batch.columns[used], batch.columns.get(name)):
+            if batch.has(used) and not _are_same(batch.column(used), batch.column(name)):
                 raise _differ_in_case(used, name)
 
 
-def _are_same(one: pa.Array | Json, other: pa.Array | Json | None) -> bool:
+def _are_same(one: pa.Array | Json | None, other: pa.Array | Json | None) -> bool:
     if isinstance(one, Json) and isinstance(other, Json):
         return np.array_equal(one.starts, other.starts)
     if not (isinstance(one, pa.Array) and isinstance(other, pa.Array)):
@@ -208,20 +220,3 @@ def _for_sql(feature: Feature) -> Column:
     kind = "float64" if feature.dtype.kind == "f" else feature.type
     column = Column(type=kind, shape=(None,) * len(feature.shape), **keys)
     return column.model_copy(update={"nulls": KEEP_NULLS})
-
-
-def _cursor(request: Request, walk: Walk, batch: Batch, report: Report) -> ArrowCursor | JsonCursor:
-    roots = [(batch.columns[r], r.count(".") + 1) for r in request.roots if r in batch.columns]
-    if not roots:
-        return ArrowCursor(pa.nulls(len(batch)), 0, walk, report)
-    values, depth = roots[0]
-    if not isinstance(values, Json):
-        return ArrowCursor(values, depth, walk, report)
-    if len(roots) == 1:
-        return JsonCursor(values, depth, walk, report)
-    # Each row may spell a dotted path as one key or as nested objects.
-    given = [values.is_given for values, _ in roots]
-    starts = np.select(given, [values.starts for values, _ in roots], ABSENT)
-    ends = np.select(given, [values.ends for values, _ in roots], ABSENT)
-    depths = np.select(given, [depth for _, depth in roots], 1)
-    return JsonCursor(Json(values.data, starts, ends), depths, walk, report)

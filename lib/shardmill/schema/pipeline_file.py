@@ -16,7 +16,7 @@ from shardmill.errors import PipelineError
 from shardmill.schema.source import Source
 
 _MOST_VALUES = 1_000_000
-_PLAIN = re.compile(r"(?!(true|false|null)$)[a-z_/][\w./-]*", re.IGNORECASE | re.ASCII)
+_PLAIN = re.compile(r"(?!(true|false|null)$)[a-z_/][\w./-]*|\d+[mhd]", re.IGNORECASE | re.ASCII)
 
 
 def read_keys(path: Path) -> dict[str, Any]:
@@ -50,8 +50,6 @@ def as_yaml(keys: dict[str, Any]) -> str:
 
 def inline(value: Any) -> str:
     """A value as YAML on one line."""
-    if isinstance(value, dt.timedelta):
-        return f"{math.ceil(value / dt.timedelta(minutes=1))}m"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{inline(k)}: {inline(item)}" for k, item in value.items()) + "}"
     if isinstance(value, list | tuple):

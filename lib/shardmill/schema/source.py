@@ -9,7 +9,14 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    field_validator,
+    model_validator,
+)
 
 from shardmill.errors import PipelineError, suggest
 from shardmill.schema.feature import Column, Text
@@ -82,13 +89,20 @@ def _duration(given: Any) -> Any:
     return dt.timedelta(seconds=int(match[1]) * _SECONDS[match[2]])
 
 
+def _as_written(duration: dt.timedelta) -> str:
+    """In the largest unit that fits, and in whole minutes."""
+    seconds = math.ceil(duration.total_seconds() / 60) * 60
+    unit = next(unit for unit in "dhm" if not seconds % _SECONDS[unit])
+    return f"{seconds // _SECONDS[unit]}{unit}"
+
+
 type PathText = Annotated[
     str,
     BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
     AfterValidator(_refuse_credentials),
     AfterValidator(check_scheme),
 ]
-type Duration = Annotated[dt.timedelta, BeforeValidator(_duration)]
+type Duration = Annotated[dt.timedelta, BeforeValidator(_duration), PlainSerializer(_as_written)]
 
 
 class Explode(Model):
@@ -257,7 +271,7 @@ class Source(Model):
             raise ValueError("`escape` must not be a part of the separator")
         if self.thousands == self.decimal:
             raise ValueError("`thousands` and `decimal` must differ: set both")
-        if self.lateness and not self.day:
+        if self.lateness and not (self.day or isinstance(self, SideInput)):
             raise ValueError("`lateness` needs `day`, the column that gives an event's time")
         if len(set(self.columns)) < len(self.columns):
             raise ValueError("`columns` names a column twice")
