@@ -26,14 +26,17 @@ class Faults:
         self.rejected = np.zeros(rows, bool)
         self.ignored = np.zeros(rows, bool)
         """Rows that were filtered out, whose faults no longer matter."""
+        self.forgotten = np.zeros(rows, bool)
+        """Rows of keys that the dataset has forgotten. They are `ignored` too."""
+        self.would_be_kept = np.zeros(rows, bool)
+        """Those of them that had no fault."""
         self._found: list[pa.Table] = []
 
     @classmethod
     def joined(cls, parts: Sequence[Faults]) -> Faults:
         """For batches that are put end to end before any row is filtered out."""
-        whole, first = cls(0), 0
+        whole, first = cls(sum(len(part.rejected) for part in parts)), 0
         whole.rejected = np.concatenate([part.rejected for part in parts])
-        whole.ignored = np.zeros_like(whole.rejected)
         for part in parts:
             whole._found += [t.set_column(0, "row", pc.add(t["row"], first)) for t in part._found]
             first += len(part.rejected)
@@ -52,8 +55,17 @@ class Faults:
             columns = [rows[fresh], pa.repeat(feature, count), pa.repeat(reason, count), shown]
             self._found.append(pa.table(columns, names=_FOUND.names).cast(_FOUND))
 
+    def forget(self, rows: Flags) -> None:
+        """Leave rows out with no trace among the rejects."""
+        rows = rows & ~self.ignored
+        self.would_be_kept |= rows & ~self.rejected
+        self.forgotten |= rows
+        self.ignored |= rows
+        self.rejected &= ~rows
+
     def table(self) -> pa.Table:
-        return pa.concat_tables([_FOUND.empty_table(), *self._found]).sort_by("row")
+        found = pa.concat_tables([_FOUND.empty_table(), *self._found]).sort_by("row")
+        return found.filter(self.rejected[found["row"].to_numpy()])
 
 
 @dataclass(frozen=True)
