@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from shardmill.dataset.selection import Selection
 from shardmill.errors import PipelineError
-from shardmill.schema.feature import Feature
+from shardmill.schema.feature import ID_TYPES, Feature
 from shardmill.schema.schema import Schema
 from shardmill.stats.figures import FeatureStatistics
 from shardmill.stats.stored import statistics_of
-from shardmill.stats.vocabularies import TYPES, Value, load_vocabularies
+from shardmill.stats.vocabularies import Value, load_vocabularies
 from shardmill.training.keras_inputs import inputs_of
 
 PADDING, UNKNOWN, FIRST_KNOWN = 0, 1, 2
@@ -137,7 +137,7 @@ def build_preprocessing(
 ) -> Preprocessing:
     inputs = inputs_of(data.schema, features)
     for name, feature in inputs.only(*hashed).features.items():
-        if feature.type not in TYPES or hashed[name] < 1:
+        if feature.type not in ID_TYPES or hashed[name] < 1:
             raise PipelineError(f"hashed: '{name}' must be text or int64, with 1 bin or more")
     vocabularies = load_vocabularies(data.store, version)
     statistics = statistics_of(data.select("train") if "train" in data.splits else data)
