@@ -16,7 +16,6 @@ from shardmill.schema.pipeline import Output, Pipeline, Splits
 from shardmill.schema.pipeline_file import inline
 from shardmill.schema.python_source import Unknowable
 from shardmill.schema.source import Source
-from shardmill.schema.steps import Sample
 from shardmill.schema.transform_text import transform_text
 
 type Logic = Mapping[str, str]
@@ -54,7 +53,9 @@ _UNITS = {"d": dt.timedelta(days=1), "h": dt.timedelta(hours=1), "m": dt.timedel
 
 def logic_of(pipeline: Pipeline) -> dict[str, str]:
     """Needs no Spark, and runs none of the transform's code."""
-    logic = dict(_entries(pipeline, pipeline, ""))
+    logic = dict(entries(pipeline, pipeline.sql))
+    if pipeline.sample:  # A feature with the role takes the place of `sample.weight`.
+        logic["sample.weight"] = _text(pipeline.weight_name)
     if pipeline.transform:
         logic["transform"] = UNKNOWN
         with suppress(Unknowable, RecursionError):
@@ -71,34 +72,42 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _entries(pipeline: Pipeline, model: Model, prefix: str) -> Iterator[tuple[str, str]]:
+def entries(model: Model, dialect: str | None, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The logic in a part of a pipeline."""
     left_out = [names for kind, names in _LEFT_OUT.items() if isinstance(model, kind)]
     for name, field in type(model).model_fields.items():
         if any(name in names for names in left_out):
             continue
-        value, key = _effective(pipeline, model, name, prefix), prefix + (field.alias or name)
+        value, key = _effective(model, name, prefix), prefix + (field.alias or name)
         if isinstance(value, Model):
-            yield from _entries(pipeline, value, f"{key}.")
+            yield from entries(value, dialect, f"{key}.")
         elif isinstance(value, dict) and any(isinstance(each, Model) for each in value.values()):
             for label, each in value.items():
-                yield from _entries(pipeline, each, f"{key}.{label}.")
+                yield from entries(each, dialect, f"{key}.{label}.")
         elif name in _SQL_KEYS and value:
-            dialect = "spark" if name == "query" else pipeline.sql or "duckdb"
-            yield key, CODE + digest_of(_sql_words(value, dialect))
+            yield key, CODE + digest_of(sql_words(value, "spark" if name == "query" else dialect))
         elif value is not None and value != field.get_default(call_default_factory=True):
             yield key, _text(value)
 
 
-def _effective(pipeline: Pipeline, model: Model, name: str, prefix: str) -> Any:
+def sql_words(sql: str, dialect: str | None) -> list[str]:
+    """Without comments or layout. Not by sqlglot, whose tokens change with its version."""
+    words = [match[0] for match in re.finditer(_TOKENS[dialect or "duckdb"], sql) if not match[1]]
+    # A column keeps its case, since a source may have both `a` and `A`.
+    return [
+        word.upper() if _KEYWORD.fullmatch(word) or (word.isidentifier() and after == "(") else word
+        for word, after in zip(words, [*words[1:], ""], strict=False)
+    ]
+
+
+def _effective(model: Model, name: str, prefix: str) -> Any:
     """One spelling of what a key means, or None where it says nothing."""
     value = getattr(model, name)
     match model, name:
         case _, _ if value is None or value == [] or (name in _SQL_KEYS and not value):
             return None
         case Pipeline(), "sql":
-            return value if pipeline.expressions and value != "duckdb" else None
-        case Sample(), "weight":
-            return pipeline.weight_name
+            return value if model.expressions and value != "duckdb" else None
         case Column(), "from_":
             return None if prefix.endswith((f"features.{value}.", f"types.{value}.")) else value
         case Column(), "fill":
@@ -125,12 +134,3 @@ def _text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_text, value))}]"
     return inline(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _sql_words(sql: str, dialect: str) -> list[str]:
-    """Not by sqlglot, whose tokens change with its version. A column's name keeps its case."""
-    words = [match[0] for match in re.finditer(_TOKENS[dialect], sql) if not match[1]]
-    return [
-        word.upper() if _KEYWORD.fullmatch(word) or (word.isidentifier() and after == "(") else word
-        for word, after in zip(words, [*words[1:], ""], strict=False)
-    ]
