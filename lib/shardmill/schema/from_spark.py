@@ -1,5 +1,6 @@
 """The features that a Spark schema comes to. It reads the schema's JSON, so it needs no Spark."""
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -7,7 +8,9 @@ from typing import Any, NamedTuple
 
 from shardmill.errors import PipelineError, suggest
 from shardmill.schema.feature import MAX_RANK, Feature
-from shardmill.schema.paths import Node
+from shardmill.schema.model import explained
+from shardmill.schema.paths import Node, roots_of, steps_of
+from shardmill.schema.source import Explode, Source
 
 type Keys = dict[str, Any]
 type Adjustment = Feature | Keys | str | None
@@ -48,7 +51,9 @@ class _Leaf(NamedTuple):
         )
 
 
-def feature_keys(schema: Any, given: Mapping[str, Adjustment] = {}) -> dict[str, Keys | Feature]:
+def feature_keys(
+    schema: Any, given: Mapping[str, Adjustment] = {}, source: Any = None
+) -> dict[str, Keys | Feature]:
     """The `features` of a pipeline that stores every column of a StructType."""
     if not hasattr(schema, "fields") or not hasattr(schema, "jsonValue"):
         raise PipelineError(f"give a StructType, such as df.schema, not {type(schema).__name__}")
@@ -56,7 +61,10 @@ def feature_keys(schema: Any, given: Mapping[str, Adjustment] = {}) -> dict[str,
         isinstance(keys, Feature | dict | str | None) for keys in given.values()
     ):
         raise PipelineError('features: give keys by name, as {"clicked": {"role": "label"}}')
-    leaves = _named_leaves(schema.jsonValue()["fields"])
+    with explained("invalid source"):
+        explode = Source.model_validate(source or {}).explode
+    fields = schema.jsonValue()["fields"]
+    leaves = _named_leaves(_exploded(fields, explode) if explode else fields)
     adjusted = {name: _as_keys(keys) for name, keys in given.items() if keys is not None}
     dropped = [name for name in given if name not in adjusted]
     for name in dropped:
@@ -84,6 +92,36 @@ def feature_keys(schema: Any, given: Mapping[str, Adjustment] = {}) -> dict[str,
         else _merged(name, leaves, adjusted.get(name, {}))
         for name in kept | adjusted
     }
+
+
+def _exploded(fields: list[Keys], explode: Explode) -> list[Keys]:
+    """The columns once each list has given way to its element."""
+    fields = copy.deepcopy(fields)
+    for path in explode.column:
+        field = _field_at(fields, path)
+        kind = field["type"]
+        if isinstance(kind, dict) and kind["type"] == "array":
+            field.update(type=kind["elementType"], nullable=kind["containsNull"])
+        elif not str(kind).startswith(("string", "varchar", "variant")):
+            raise PipelineError(f"source.explode: the column '{path}' is not an array")
+    position = {"name": explode.position, "type": "long", "nullable": False}
+    others = [field for field in fields if field["name"] != explode.position]
+    return [*others, position] if explode.position else fields
+
+
+def _field_at(fields: list[Keys], path: str) -> Keys:
+    names = {field["name"] for field in fields}
+    root = next((root for root in roots_of(path) if root in names), path)
+    kind: Any = {"type": "struct", "fields": fields}
+    for step in [root, *steps_of(path)[root.count(".") + 1 :]]:
+        known = {f["name"]: f for f in kind.get("fields", ())} if isinstance(kind, dict) else {}
+        if step not in known:
+            raise PipelineError(
+                f"source.explode: '{path}' is neither a column nor a field of a struct."
+                + suggest(step, known)
+            )
+        kind = known[step]["type"]
+    return known[step]
 
 
 def _as_keys(given: Feature | Keys | str) -> Keys:
