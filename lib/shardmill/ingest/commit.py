@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
+from shardmill.conform.explode import Exploder
 from shardmill.dataset.manifest import Accounts, Manifest, ShardEntry
 from shardmill.dataset.rejects import count_reasons
 from shardmill.dataset.run import Run, Superseded
@@ -17,6 +18,7 @@ from shardmill.ingest.shrinkage import check_shrinkage
 from shardmill.ingest.write_task import TaskResult
 from shardmill.records.compression import EXTENSIONS
 from shardmill.schema.evolution import Definition
+from shardmill.sources.batch import Request
 from shardmill.sources.listing import NoInput
 from shardmill.stats.describe import Detail
 from shardmill.stats.drift import Change, DayDrift, measure_drift
@@ -36,7 +38,7 @@ def commit(job: Job, inputs: Inputs, origin: str, writer: str) -> Manifest:
         raise NoInput(
             f"no input matches {origin}, and the files of later dates hold none of its rows"
         )
-    _store_statistics(job, statistics)
+    _store_statistics(job, statistics, rows)
     if listed:
         job.run.inputs.write(listed.to_json())
     try:
@@ -76,7 +78,9 @@ def _check_accounts(job: Job, results: list[TaskResult], origin: str) -> Counter
     if last is None or (counters := last.counters) is None:
         raise DatasetError(f"the tasks' results are not in {job.run.staging}: {_UNSHARED}")
     written = sum(shard.rows for result in results for shard in result.shards)
-    steps = [job.pipeline.transform and "transform", *(step.name for step in job.steps)]
+    explode = job.pipeline.source.explode
+    steps = [job.pipeline.transform and "transform", explode and "explode"]
+    steps += [step.name for step in job.steps]
     nothing_removed = dict.fromkeys(filter(None, steps), 0)
     rows = counters.rows = Accounts(written=written, removed=nothing_removed) + counters.rows
     if not rows.balances:
@@ -85,11 +89,20 @@ def _check_accounts(job: Job, results: list[TaskResult], origin: str) -> Counter
         raise InputError(f"{origin} holds no rows, so nothing was published")
     if rows.rejected:
         (job.staged_files / str(last.rejects)).move_to(job.run.rejects)
-    _check_columns(job, counters, origin)
-    if rows.rejected / rows.read > (allowed := job.pipeline.max_rejected):
+    exploded, transformed = (rows.removed.get(step, 0) for step in ("explode", "transform"))
+    if explode and 0 < exploded == rows.read - transformed:
+        _check_columns(job, counters, origin, [])
+        raise InputError(
+            f"'{explode.column[0]}' is empty in every row of {origin}, so `source.explode` left "
+            "no rows and nothing was published"
+        )
+    _check_columns(job, counters, origin, RowEncoder(job).conformer.requests)
+    # After `explode`, each element is rejected on its own.
+    checked = rows.read - exploded - min(transformed, 0) if explode else rows.read
+    if rows.rejected / checked > (allowed := job.pipeline.max_rejected):
         reasons = "\n".join(map(str, count_reasons([job.run.rejects], examples=1)[:5]))
         message = (
-            f"{rows.rejected:,} of {rows.read:,} rows were rejected, more than `max_rejected: "
+            f"{rows.rejected:,} of {checked:,} rows were rejected, more than `max_rejected: "
             f"{allowed:g}` allows, so nothing was published.\n{reasons}\n"
             f"See them with: shardmill rejects {job.run.store.root}"
         )
@@ -137,24 +150,26 @@ def _staged(job: Job) -> dict[str | int, tuple[Location, int]]:
     return files
 
 
-def _check_columns(job: Job, counters: Counters, origin: str) -> None:
+def _check_columns(job: Job, counters: Counters, origin: str, requests: list[Request]) -> None:
     if not (counters.found or counters.nearby):
         return  # No row could be parsed, which the rejects explain better.
-    for request in RowEncoder(job).conformer.requests:
+    # The lists come first: a mistake in one's name also hides all its elements' columns.
+    lists, others = (Exploder(job.pipeline.source, asked).requests for asked in ([], requests))
+    for request in [*lists, *others]:
         if request.path not in counters.found and not request.is_optional:
             error = request.not_found(origin, sorted(counters.nearby | counters.found))
             job.run.failure.write(str(error).encode())
             raise error
 
 
-def _store_statistics(job: Job, gathered: Mapping[int, Statistics]) -> None:
+def _store_statistics(job: Job, gathered: Mapping[int, Statistics], rows: Accounts) -> None:
     """Store what the tasks gathered for each split, and refuse a day that drifted too far."""
     pipeline, detail = job.pipeline, Detail.of(job.pipeline.schema).points
     splits = {
         pipeline.split_names[split]: {name: f.scaled(detail) for name, f in features.items()}
         for split, features in sorted(gathered.items())
     }
-    drift = _drift(job, splits) if job.day else None
+    drift = _drift(job, splits, rows) if job.day else None
     if drift and (changes := drift.past(pipeline.drift)):
         message = _drift_refusal(job, drift, changes)
         job.run.failure.write(message.encode())
@@ -162,16 +177,18 @@ def _store_statistics(job: Job, gathered: Mapping[int, Statistics]) -> None:
     job.run.statistics.write(DayStatistics(splits=splits, drift=drift).to_json())
 
 
-def _drift(job: Job, splits: Mapping[str, Statistics]) -> DayDrift:
+def _drift(job: Job, splits: Mapping[str, Statistics], rows: Accounts) -> DayDrift:
     limits, store = job.pipeline.drift, job.run.store
     # Where no limit depends on it, another day's damaged file must not stop this one.
     is_checked = {limits.max_rows_change, limits.max_missing_change, limits.max_distance} != {None}
-    before = []
-    for manifest in days_before(store, job.day, limits.days):
+    before, manifests = [], days_before(store, job.day, limits.days)
+    for manifest in manifests:
         with suppress(*() if is_checked else (DatasetError,)):
             before.append(read_day(Run(store, manifest.day, manifest.run)).splits)
     features = {n: f for n, f in job.pipeline.schema.features.items() if n not in limits.ignore}
-    return measure_drift(splits, before, features, limits.days)
+    joins = {name: found for name, found in rows.joins.items() if name not in limits.ignore}
+    rows, rows_before = rows.model_copy(update={"joins": joins}), [m.rows for m in manifests]
+    return measure_drift(splits, before, features, limits.days, rows, rows_before)
 
 
 def _drift_refusal(job: Job, drift: DayDrift, changes: list[Change]) -> str:
@@ -186,7 +203,7 @@ def _drift_refusal(job: Job, drift: DayDrift, changes: list[Change]) -> str:
             f"{job.day} differs from {drift.baseline} by more than `drift` allows, so nothing was "
             "published.",
             *lines,
-            "If the change is right, raise the limit or list the feature in `drift.ignore`, and "
-            "build the day again.",
+            "If the change is right, raise the limit or list the feature or join in "
+            "`drift.ignore`, and build the day again.",
         ]
     )

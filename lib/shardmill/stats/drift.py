@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from shardmill.dataset.manifest import Accounts, Matches
 from shardmill.schema.feature import Feature
 from shardmill.schema.pipeline import Drift
 from shardmill.stats.figures import FeatureStatistics, Statistics
@@ -19,12 +20,13 @@ _LARGEST_GAP = 2.3  # Times the square root of 1/n + 1/m; the bound of Kolmogoro
 _COMPARED_VALUES, _LEAST_COUNT = 64, 5
 
 type BySplit = Mapping[str, Statistics]
-type Measure = Literal["rows_change", "missing_change", "distance"]
+type Measure = Literal["rows_change", "missing_change", "distance", "match_change"]
 
 
 class Change(Sketch):
     measure: Measure
     feature: str | None = None
+    """Or the join whose match rate changed."""
     size: float
     noise: float
     """The size that two draws from one source could reach."""
@@ -49,6 +51,12 @@ class DayDrift(Sketch):
     days: int
     """How many there were."""
     changes: list[Change]
+    joins: list[Change] = []
+    """Kept apart, because older readers refuse a measure that they do not know in `changes`."""
+
+    @property
+    def measured(self) -> list[Change]:
+        return [*self.changes, *self.joins]
 
     @property
     def baseline(self) -> str:
@@ -56,7 +64,7 @@ class DayDrift(Sketch):
 
     def real(self) -> list[Change]:
         """The changes that are more than noise, the largest first."""
-        return sorted((c for c in self.changes if c.is_real), key=lambda change: -change.size)
+        return sorted((c for c in self.measured if c.is_real), key=lambda change: -change.size)
 
     def past(self, limits: Drift) -> list[Change]:
         return [
@@ -73,9 +81,14 @@ class _Gap(NamedTuple):
 
 
 def measure_drift(
-    day: BySplit, before: Sequence[BySplit], features: Mapping[str, Feature], window: int
+    day: BySplit,
+    before: Sequence[BySplit],
+    features: Mapping[str, Feature],
+    window: int,
+    rows: Accounts = Accounts(),  # noqa: B008 - it is immutable.
+    rows_before: Sequence[Accounts] = (),
 ) -> DayDrift:
-    """Compare the row count, and each of `features` with the earlier days that have it."""
+    """Compare the row count, and each feature and join with the earlier days that have it."""
     changes = [_rows_change(day, before)] if before else []
     for name, feature in features.items():
         if not ((old := _pooled(name, before)) and (new := _pooled(name, [day]))):
@@ -85,7 +98,28 @@ def measure_drift(
         if gaps := list(_value_gaps(new, old, feature)):
             gap = max(gaps, key=lambda gap: (gap.size > gap.noise, gap.size))
             changes.append(Change(measure="distance", feature=name, **gap._asdict()))
-    return DayDrift(window=window, days=len(before), changes=changes)
+    earlier = sum(rows_before, Accounts())
+    joins = [
+        _match_change(name, matches, earlier.joins[name])
+        for name, matches in rows.joins.items()
+        if matches.rows and earlier.joins.get(name, Matches()).rows
+    ]
+    # The elements of one list have much in common, so together they may be just one draw.
+    spread = math.sqrt(max(_elements_per_row(rows), _elements_per_row(earlier)))
+    changes, joins = (
+        [change.model_copy(update={"noise": change.noise * spread}) for change in found]
+        for found in (changes, joins)
+    )
+    return DayDrift(window=window, days=len(before), changes=changes, joins=joins)
+
+
+def _elements_per_row(rows: Accounts) -> float:
+    return 1 + max(-rows.removed.get("explode", 0), 0) / max(rows.read, 1)
+
+
+def _match_change(join: str, new: Matches, old: Matches) -> Change:
+    gap = _share_gap("matched", new.matched, new.rows, old.matched, old.rows)
+    return Change(measure="match_change", feature=join, **gap._asdict())
 
 
 def _pooled(name: str, days: Sequence[BySplit]) -> FeatureStatistics | None:
