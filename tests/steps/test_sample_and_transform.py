@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 
 import shardmill
@@ -9,7 +7,29 @@ from support.mill import rows_of
 
 LABELLED = {"n": "int64", "ctr": {"type": "bool", "role": "label"}}
 SAMPLE = {"label": "ctr", "negatives": 0.25}
-EXAMPLE = Path(__file__).parents[2] / "examples/late_clicks/pipeline.yaml"
+LABELLING = """
+from pyspark.sql import functions as F
+
+def with_clicks(impressions, context):
+    clicks = context.also["clicks"].groupBy("impression_id").agg(F.min("ts").alias("at"))
+    in_time = F.col("at").between(F.col("ts"), F.col("ts") + F.expr("INTERVAL 24 HOURS"))
+    labelled = impressions.join(clicks, "impression_id", "left")
+    return labelled.withColumn("clicked", F.coalesce(in_time, F.lit(False)))
+"""
+WITH_CLICKS = """
+source:
+  path: ${LOGS}/impressions/{date}/*.jsonl
+  types: {impression_id: string}
+  also:
+    clicks:
+      path: ${LOGS}/clicks/{date}/*.jsonl
+      days_after: 1
+      types: {impression_id: string, ts: timestamp}
+transform: label.py:with_clicks
+features: {ts: timestamp, item_id: int64, clicked: {type: bool, role: label}}
+output: ${LOGS}/dataset
+max_rejected: 0.5
+"""
 
 
 def test_sample_thins_only_the_train_splits_negatives_whatever_the_shuffles_seed(mill):
@@ -39,7 +59,7 @@ def test_identical_negatives_of_a_dataframe_are_thinned_and_their_own_weight_sca
     assert 900 < len(mill.load()) < 1100
 
 
-def test_the_example_labels_impressions_with_clicks_up_to_a_day_later(mill, spark, monkeypatch):
+def test_a_transform_labels_impressions_with_clicks_up_to_a_day_later(mill, spark, monkeypatch):
     monkeypatch.setenv("LOGS", str(mill.logs))
     shown = [{"impression_id": f"0{n}", "item_id": n, "ts": "2026-01-01T12:00Z"} for n in range(4)]
     mill.log("impressions/2026-01-01/a.jsonl", [*shown, shown[0] | {"item_id": "x"}])
@@ -49,7 +69,8 @@ def test_the_example_labels_impressions_with_clicks_up_to_a_day_later(mill, spar
         "clicks/2026-01-02/a.jsonl", [{"impression_id": i, "ts": ts} for i, ts in late.items()]
     )
 
-    pipeline = shardmill.Pipeline.from_file(EXAMPLE).replace(max_rejected=0.5)
+    mill.log("label.py", LABELLING)
+    pipeline = shardmill.Pipeline.from_file(mill.log("pipeline.yaml", WITH_CLICKS))
     manifest = shardmill.build(pipeline, "2026-01-01", spark=spark)
     data = shardmill.load(mill.logs / "dataset")
     assert {row["item_id"]: row["clicked"] for row in rows_of(data)} == {0: 1, 1: 1, 2: 0, 3: 0}
