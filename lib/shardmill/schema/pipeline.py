@@ -4,7 +4,7 @@ import datetime as dt
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,10 +14,23 @@ from shardmill.errors import PipelineError, suggest
 from shardmill.schema.feature import Column, Feature, Text
 from shardmill.schema.from_spark import Adjustment, feature_keys
 from shardmill.schema.model import Model, Several, explained
+from shardmill.schema.paths import steps_of
 from shardmill.schema.pipeline_file import anchor, anchored_source, as_yaml, read_keys
+from shardmill.schema.references import check_references
 from shardmill.schema.schema import RecordType, RowsPerRecord, Schema
-from shardmill.schema.source import PathText, Source, with_environment
-from shardmill.schema.steps import Aggregate, Dedupe, Group, History, Join, Keyed, Sample
+from shardmill.schema.source import Duration, PathText, Source, with_environment
+from shardmill.schema.sql_text import and_parts, bare_names
+from shardmill.schema.steps import (
+    Aggregate,
+    Dedupe,
+    Group,
+    History,
+    Join,
+    Keyed,
+    LookBack,
+    Sample,
+    whole_days,
+)
 
 _SPLIT_NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 type Compression = Literal["none", "gzip", "zlib"]
@@ -28,7 +41,6 @@ type Transform = str | Callable[..., Any]
 MAX_SHARDS = 99_999
 _USUAL_SPLITS = ("train", "eval", "validation", "valid", "val", "dev", "test")
 _TRANSFORM = re.compile(r"([\w.]+|.+\.py):\w+")
-_KEY_TYPES = ["string", "bytes", "int64", "timestamp"]
 
 
 class Output(Model):
@@ -41,6 +53,8 @@ class Output(Model):
     shards: Literal["auto"] | int | dict[str, int] = "auto"
     seed: Seed = 0
     writer: Literal["auto", "connector", "native"] = "auto"
+    keep: Duration | None = None
+    """Older days are dropped."""
 
     @classmethod
     def _expand_shorthand(cls, given: Any) -> Any:
@@ -108,6 +122,7 @@ class Drift(Model):
     max_rows_change: NonNegativeFloat | None = None
     max_missing_change: NonNegativeFloat | None = None
     max_distance: NonNegativeFloat | None = None
+    max_match_change: NonNegativeFloat | None = None
     ignore: tuple[str, ...] = ()
 
 
@@ -184,13 +199,60 @@ class Pipeline(Model):
         by_key = {
             "where": self.where,
             **{f"features.{name}.expr": feature.expr for name, feature in self.features.items()},
-            **{f"history.{name}.where": history.where for name, history in self.history.items()},
+            **{f"{self.key_of(name)}.where": each.where for name, each in self.look_backs.items()},
         }
         return {key: sql for key, sql in by_key.items() if sql}
 
     @property
+    def look_backs(self) -> dict[str, LookBack]:
+        """The histories and the aggregates."""
+        return {**self.history, **self.aggregates}
+
+    def key_of(self, look_back: str) -> str:
+        return f"{'history' if look_back in self.history else 'aggregates'}.{look_back}"
+
+    def days_of(self, look_back: LookBack) -> int:
+        """How many earlier days hold its events."""
+        if isinstance(look_back, History):
+            return look_back.days
+        # Rows are often filed just past midnight, and a day that changes the clocks may be short.
+        return whole_days(look_back.window) + (not self.source.day or self.source.timezone != "UTC")
+
+    @property
     def days_looked_back(self) -> int:
-        return max((history.days for history in self.history.values()), default=0)
+        return max(map(self.days_of, self.look_backs.values()), default=0)
+
+    def look_backs_in(self, sql: str | None) -> list[str]:
+        """Those that some SQL names. A declared source column of the same name comes first."""
+        names = [name for name in self.look_backs if sql and name.lower() in sql.lower()]
+        if not (sql and names):
+            return []
+        paths = [*self.source.types, *(f.from_ for f in self.features.values() if f.from_)]
+        used = bare_names(sql, self.sql) - {steps_of(path)[0].lower() for path in paths}
+        return [name for name in names if name.lower() in used]
+
+    @property
+    def derived_features(self) -> dict[str, Feature]:
+        """The features whose `expr` names a history or an aggregate, and so comes after them."""
+        return {n: f for n, f in self.features.items() if f.expr and self.look_backs_in(f.expr)}
+
+    @property
+    def derived_expressions(self) -> dict[str, str]:
+        """The SQL that comes after the histories and aggregates, by its key in the pipeline."""
+        by_key = {f"features.{name}.expr": f.expr for name, f in self.derived_features.items()}
+        return {key: sql for key, sql in ({"where": self._where(True)} | by_key).items() if sql}
+
+    @property
+    def early_where(self) -> str | None:
+        """The AND parts of `where` that name no history or aggregate. They choose the events."""
+        return self._where(False)
+
+    def _where(self, is_derived: bool) -> str | None:
+        if not (self.where and self.look_backs_in(self.where)):
+            return None if is_derived else self.where
+        parts = and_parts(self.where, self.sql)
+        # A part may end in a comment.
+        return "\nAND ".join(p for p in parts if bool(self.look_backs_in(p)) == is_derived) or None
 
     @property
     def schema(self) -> Schema:  # type: ignore[override]
@@ -213,11 +275,11 @@ class Pipeline(Model):
     @property
     def own_features(self) -> dict[str, Feature]:
         """The features that a row has by itself."""
+        derived = self.derived_features
+        own = {name: feature for name, feature in self.features.items() if name not in derived}
         if self.sample and self.weight_name not in self.features:
-            return self.features | {
-                self.weight_name: Feature(type="float32", default=1, role="weight")
-            }
-        return self.features
+            own[self.weight_name] = Feature(type="float32", default=1, role="weight")
+        return own
 
     @property
     def own_schema(self) -> Schema:
@@ -225,12 +287,20 @@ class Pipeline(Model):
         return Schema.model_construct(features=self.own_features, record=self.output.record)
 
     @property
-    def event_features(self) -> dict[str, Feature]:
-        """The features of one event, before any grouping."""
-        return self.own_features | {
+    def look_back_features(self) -> dict[str, Feature]:
+        histories = {
             name: _listed(self.column(history.of)).model_copy(update={"role": "input"})
             for name, history in self.history.items()
         }
+        return histories | {
+            name: aggregate.feature(self.column(aggregate.of) if aggregate.of else None)
+            for name, aggregate in self.aggregates.items()
+        }
+
+    @property
+    def event_features(self) -> dict[str, Feature]:
+        """The features of one event, before any grouping."""
+        return self.own_features | self.look_back_features | self.derived_features
 
     @property
     def whole_group_features(self) -> set[str]:
@@ -243,11 +313,19 @@ class Pipeline(Model):
             return self.features[name]
         if name in self.source.types:
             return self.source.types[name]
+        side, _, field = name.partition(".")
+        types = self.source.also[side].types if side in self.join.keys() & self.source.also else {}
+        if field in types:  # The join has conformed it, and gives null where nothing matches.
+            keys = types[field].model_dump(include={"type", "shape"})
+            return Column(**keys, from_=name, optional=True)
         for reader in self.features.values():
             if reader.from_ == name:
                 return reader
         if self.splits and name == self.splits.column:
             return Column(type="string")
+        if types:
+            hint = suggest(field, types)
+            raise ValueError(f"'{field}' is not in `source.also.{side}.types`: add it.{hint}")
         hint = suggest(name, [*self.features, *self.source.types])
         raise ValueError(
             f"'{name}' is not a feature: add it to `source.types`, as `{name}: string` "
@@ -257,18 +335,18 @@ class Pipeline(Model):
     @property
     def step_columns(self) -> dict[str, str]:
         """The columns that steps use as keys or for order, each with the key that names it."""
-        steps = dict(self) | {f"history.{name}": history for name, history in self.history.items()}
+        steps = dict(self) | {self.key_of(name): each for name, each in self.look_backs.items()}
         return {
             name: key
             for key, step in steps.items()
             if isinstance(step, Keyed)
-            for name in (*step.by, step.order, getattr(step, "known_at", None))
+            for name in (*step.columns, getattr(step, "known_at", None))
             if name
         }
 
     @model_validator(mode="after")
     def _check_references(self) -> Pipeline:
-        _check_references(self)
+        check_references(self)
         return self
 
     @property
@@ -290,82 +368,7 @@ def _importable_name(function: Callable[..., Any]) -> str:
 
 def _listed(column: Column) -> Feature:
     """The feature that holds a list of this column's values."""
-    keys = column.model_dump(include={"type", "role", "encoding", "from_", "expr", "format"})
+    keys = column.model_dump(
+        include={"type", "role", "encoding", "from_", "expr", "format", "vocabulary"}
+    )
     return Feature.model_validate(keys | {"shape": column.shape_in_a_list})
-
-
-def _check_references(pipeline: Pipeline) -> None:
-    """The names that one part of a pipeline uses must fit the rest of it."""
-    _check_years(pipeline)
-    for name, key in pipeline.step_columns.items():
-        _check_scalar(pipeline, key, name)
-    if day := pipeline.source.day:
-        _check_scalar(pipeline, "source.day", day, "timestamp")
-    if splits := pipeline.splits:
-        types = ["timestamp"] if splits.until else _KEY_TYPES
-        types = ["string", "int64"] if splits.column else types
-        _check_scalar(pipeline, f"splits.{'column' if splits.column else 'by'}", splits.key, *types)
-    for name, history in pipeline.history.items():
-        _check_scalar(pipeline, f"history.{name}.order", history.order, "timestamp")
-        if history.known_at:
-            _check_scalar(pipeline, f"history.{name}.known_at", history.known_at, "timestamp")
-        _column(pipeline, f"history.{name}.of", history.of)
-        if name in pipeline.own_features:
-            raise ValueError(f"history.{name}: a feature has this name already")
-    if pipeline.sample:
-        _check_sample(pipeline, pipeline.sample)
-    stored = pipeline.schema.features
-    _check_known("drift.ignore", pipeline.drift.ignore, stored, "a feature")
-    if pipeline.group:
-        _check_known("group.context", pipeline.group.context, stored, "a feature")
-    if isinstance(pipeline.output.shards, dict):
-        _check_known("output.shards", pipeline.output.shards, pipeline.split_names, "a split")
-
-
-def _check_years(pipeline: Pipeline) -> None:
-    """Not a rule of the column itself, because stored datasets may have such a format."""
-    sides = {f"source.also.{name}.types": side.types for name, side in pipeline.source.also.items()}
-    groups: dict[str, Mapping[str, Column]] = {
-        "features": pipeline.features,
-        "source.types": pipeline.source.types,
-        **sides,
-    }
-    for key, columns in groups.items():
-        for name, column in columns.items():
-            codes = set(re.findall(r"%-?(.)", column.format or ""))
-            if codes and not codes & set("YyGcxF"):
-                raise ValueError(
-                    f"{key}.{name}.format: '{column.format}' has no year, so each time would be "
-                    "in 1900: add the year to the text in an `expr`, and %Y to the format"
-                )
-
-
-def _check_sample(pipeline: Pipeline, sample: Sample) -> None:
-    labels = [name for name, feature in pipeline.features.items() if feature.role == "label"]
-    _check_known("sample.label", [sample.label], labels, "a feature with `role: label`")
-    _check_known("sample", ["train"], pipeline.split_names, "a split")
-    label = pipeline.schema.features[sample.label]
-    if label.shape or label.dtype.kind == "O":
-        raise ValueError("sample.label: the label must be one number for each record")
-    if pipeline.own_features[pipeline.weight_name].role != "weight":
-        raise ValueError("sample.weight: a feature has this name already")
-
-
-def _column(pipeline: Pipeline, key: str, name: str) -> Column:
-    try:
-        return pipeline.column(name)
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
-
-
-def _check_scalar(pipeline: Pipeline, key: str, name: str, *types: str) -> None:
-    column = _column(pipeline, key, name)
-    if column.shape or (types and column.type not in types):
-        raise ValueError(f"{key}: '{name}' must be a single {' or '.join(types) or 'value'}")
-
-
-def _check_known(key: str, names: Iterable[str], known: Collection[str], kind: str) -> None:
-    for name in names:
-        if name not in known:
-            choices = suggest(name, known) or f" There are: {', '.join(known) or 'none'}."
-            raise ValueError(f"{key}: '{name}' is not {kind}.{choices}")

@@ -4,8 +4,10 @@ import datetime as dt
 import math
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from shardmill.schema.feature import Column, Feature
 from shardmill.schema.model import Model, Several
 from shardmill.schema.source import MOST_DAYS, Duration
 
@@ -30,6 +32,10 @@ class Keyed(Model):
 
     by: Several[str] = Field(min_length=1)
     order: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.by, self.order] if self.order else list(self.by)
 
 
 class Join(Keyed):
@@ -93,3 +99,35 @@ class Aggregate(Keyed):
     window: Window
     where: str | None = None
     known_at: str | None = None
+    fill: int | float | None = None
+    """What stands for a missing result in a tensor, and in the lists of `group`."""
+
+    @property
+    def is_nullable(self) -> bool:
+        """Whether it has no result over no events."""
+        return self.op not in ("count", "sum")
+
+    def feature(self, of: Column | None) -> Feature:
+        """How the result is stored. Raises a ValueError for an `of` that has no such result."""
+        kind = "int64" if self.op == "count" else "float32"
+        if of and self.op not in ("count", "since_last"):
+            is_extreme = self.op in ("min", "max")
+            if of.dtype.kind == "O" or (of.type == "timestamp" and not is_extreme):
+                raise ValueError(f"a {self.op} needs numbers, and '{self.of}' is a {of.type}")
+            if is_extreme and of.type in ("bool", "timestamp"):
+                kind = of.type
+            elif self.op != "mean" and np.can_cast(of.dtype, np.int64):
+                kind = "int64"
+        return Feature(type=kind, nullable=self.is_nullable, fill=self.fill)
+
+    @model_validator(mode="after")
+    def _check_op(self) -> Aggregate:
+        if not self.of and self.op not in ("count", "since_last"):
+            raise ValueError(f"`op: {self.op}` needs `of`, the column to take it of")
+        if self.fill is not None and not self.is_nullable:
+            raise ValueError(f"a {self.op} is never missing: leave out `fill`")
+        return self
+
+
+type LookBack = History | Aggregate
+"""A feature that is made of the key's earlier events."""
