@@ -1,6 +1,7 @@
 """A Keras model as a SavedModel that parses its requests with the dataset's own schema."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -10,8 +11,10 @@ from shardmill.errors import PipelineError
 from shardmill.schema.feature import Feature, presence_key
 from shardmill.schema.schema import Schema
 from shardmill.schema.tf_parser import build_parser
-from shardmill.training.keras_inputs import check_lists, dtype_of, inputs_of
+from shardmill.training.ids import with_ids
+from shardmill.training.keras_inputs import check_ids_agree, check_lists, dtype_of, inputs_of
 from shardmill.training.options import Lists
+from shardmill.training.preprocessing import Preprocessing, or_zero
 from shardmill.training.tensors import laid_out, nested_tensor
 
 
@@ -26,14 +29,20 @@ def export(
     declared = getattr(model, "input", None)
     if declared is not None and not isinstance(declared, Mapping):
         raise PipelineError("the model's inputs must be a dict by feature, as from `keras_inputs`")
-    inputs, keys = _inputs(schema, features, declared or {}, presence)
+    inputs, taken = _inputs(schema, features, declared or {}, presence)
+    ids = _id_layers(model, inputs)
+    check_ids_agree(declared or {}, ids)
+    keys = taken | schema.presence_keys(ids)
     lists = lists or _lists_of(declared)
     check_lists(lists)
     parse = build_parser(inputs, keys)
 
     def score(columns: Mapping[str, Any]) -> dict[str, Any]:
-        columns = {name: c for name, c in columns.items() if not declared or name in declared}
-        return _named(model(laid_out(columns, inputs, lists), training=False))
+        given = {name: columns[name] for name in declared or [*inputs.features, *taken.values()]}
+        for name, layer in ids.items():  # What the reader did in training.
+            values = tf.ragged.map_flat_values(partial(layer.convert, name), columns[name])
+            given[name] = or_zero(values, columns[keys[name]]) if name in keys else values
+        return _named(model(laid_out(given, with_ids(inputs, ids), lists), training=False))
 
     def from_examples(examples: Any) -> dict[str, Any]:
         return score(parse(examples))
@@ -64,6 +73,12 @@ def _inputs(
     owners = {k: name for name, k in keys.items() if k in declared and k not in schema.features}
     inputs = inputs_of(schema, features or [owners.get(name, name) for name in declared] or None)
     return inputs, schema.presence_keys(inputs.features if presence else owners.values())
+
+
+def _id_layers(model: Any, inputs: Schema) -> dict[str, Preprocessing]:
+    """For each feature that the model takes as ids, the layer that knows how they were made."""
+    layers = (layer for layer in model._flatten_layers() if isinstance(layer, Preprocessing))
+    return {n: layer for layer in layers for n in layer.given_as_ids if n in inputs.features}
 
 
 def _lists_of(declared: Mapping[str, Any] | None) -> Lists:

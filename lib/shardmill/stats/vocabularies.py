@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, StrictInt
 
@@ -16,10 +17,11 @@ from shardmill.dataset.selection import Selection
 from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Store
 from shardmill.errors import DatasetError
+from shardmill.kernels.arrays import is_present
 from shardmill.kernels.jit import Flags
 from shardmill.schema.evolution import Definition
 from shardmill.schema.feature import Column
-from shardmill.schema.schema import arrow_value_type
+from shardmill.schema.schema import Schema, arrow_value_type
 
 type Value = str | bytes | int | None
 """None stands where a value was removed. No value has that id."""
@@ -57,6 +59,15 @@ class Version(Document):
     def names(self) -> dict[str, str]:
         """The name of each feature's vocabulary."""
         return {f: name for name, v in self.features.items() for f in v.used_by or [name]}
+
+    def names_in(self, schema: Schema) -> dict[str, str]:
+        """As `names`, without the features that have gone or have another type by now."""
+        return {
+            feature: name
+            for feature, name in self.names.items()
+            if feature in schema.features
+            and schema.features[feature].type == self.features[name].type
+        }
 
     def to_json(self) -> bytes:
         is_newer = any(v.used_by or None in v.values for v in self.features.values())
@@ -129,31 +140,34 @@ def extend_vocabularies(
         return version + 1, sizes
 
 
-def remove_values(store: Store, feature: str, is_removed: Callable[[pa.Array], Flags]) -> int:
+def remove_values(store: Store, is_removed: Callable[[str, pa.Array], Flags]) -> int:
     """Take values out of every version, and leave all other ids as they are.
 
-    They leave the feature's vocabulary, and any that a history of it has or that it had before.
-    Returns how many different values were removed.
+    `is_removed` is asked about a vocabulary for each feature whose values it may hold: one that
+    uses it, has used it, or has a history that does. Returns how many values were removed.
     """
-    related, removed, names = {feature}, set[Value](), set[str]()
-    for number in range(1, store.last_definition_number() + 1):
-        declared = _declared_names(store.definition(number))
-        related |= {other for other, name in declared.items() if name == declared.get(feature)}
+    numbers = range(1, store.last_definition_number() + 1)
+    declared = [_declared_names(store.definition(number)) for number in numbers]
+    related: dict[str, set[str]] = {}
+    removed = set[Value]()
     for number in itertools.count(1):
         if number > newest_version(store):  # A `vocab` may add one meanwhile.
             break
         if not (location := _location(store, number)).exists():
             continue
         version = read_version(store, number)
-        names |= {name for other, name in version.names.items() if other in related}
-        features = dict(version.features)
-        for name in names & features.keys():
-            values, stored = features[name].to_arrow(), list(features[name].values)
-            ids = values.is_valid().to_numpy(zero_copy_only=False).nonzero()[0]
-            for index in ids[is_removed(values.drop_null())].tolist():
-                removed.add(stored[index])
-                stored[index] = None
-            features[name] = features[name].model_copy(update={"values": stored})
+        for feature, name in version.names.items():
+            alike = (f for names in declared for f in names if names[f] == names.get(feature))
+            related.setdefault(name, set()).update([feature], alike)
+        features = {}
+        for name, vocabulary in version.features.items():
+            values, kept = vocabulary.to_arrow(), list(vocabulary.values)
+            known, ids = values.drop_null(), np.flatnonzero(is_present(values))
+            for feature in sorted(related[name]):
+                for index in ids[is_removed(feature, known)].tolist():
+                    removed.add(vocabulary.values[index])
+                    kept[index] = None
+            features[name] = vocabulary.model_copy(update={"values": kept})
         if features != version.features:
             location.write(version.model_copy(update={"features": features}).to_json())
     return len(removed)
@@ -179,12 +193,7 @@ def _known(last: Version, name: str, features: Sequence[str], kind: str) -> list
     """A new vocabulary starts as that of its first feature that has one, whose ids then stay."""
     names = last.names
     for source in (name, *(names[feature] for feature in features if feature in names)):
-        if vocabulary := last.features.get(source):
-            if vocabulary.type != kind:
-                raise DatasetError(
-                    f"the vocabulary of '{source}' holds {vocabulary.type} values, and the feature "
-                    f"is now {kind}: give the feature a new name"
-                )
+        if (vocabulary := last.features.get(source)) and vocabulary.type == kind:
             return vocabulary.decoded()
     return []
 

@@ -13,6 +13,7 @@ from shardmill.errors import DatasetError
 from shardmill.records.decode import Decoder
 from shardmill.records.examples import DecodeError
 from shardmill.schema.schema import Schema
+from shardmill.training.ids import IdMaker
 from shardmill.training.streams import Records
 
 # More would only wait for Python's lock, or take the cores that the training needs.
@@ -28,8 +29,8 @@ class Group(NamedTuple):
 
 
 class GroupDecoder:
-    def __init__(self, schema: Schema, root: Location) -> None:
-        self._decoder, self._root = Decoder(schema), root
+    def __init__(self, schema: Schema, root: Location, ids: IdMaker) -> None:
+        self._decoder, self._root, self._ids = Decoder(schema), root, ids
 
     def __call__[T](
         self, groups: Iterator[Group], finish: Callable[[pa.RecordBatch, list[int]], T]
@@ -49,7 +50,7 @@ class GroupDecoder:
 
     def _rows(self, group: Group) -> pa.RecordBatch:
         try:
-            rows = self._decoder(group.records.spans)
+            rows = self._ids(self._decoder(group.records.spans))
         except DecodeError as error:
             raise DatasetError(
                 f"cannot read {self._root}: {error}. `shardmill verify` names the shard."

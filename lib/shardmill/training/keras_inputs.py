@@ -1,6 +1,6 @@
 """Keras inputs that fit what `to_tf` yields."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, get_args
 
 import keras
@@ -8,7 +8,8 @@ import keras
 from shardmill.errors import PipelineError
 from shardmill.schema.feature import Feature
 from shardmill.schema.schema import Schema
-from shardmill.training.options import Lists
+from shardmill.training.ids import bins_of, with_ids
+from shardmill.training.options import IdRules, Lists
 
 
 def inputs_of(schema: Schema, features: Sequence[str] | None) -> Schema:
@@ -30,11 +31,23 @@ def dtype_of(feature: Feature) -> str:
     return "string" if feature.dtype.kind == "O" else feature.dtype.name
 
 
+def check_ids_agree(inputs: Mapping[str, Any], ids: Collection[str]) -> None:
+    """Refuse Keras inputs that take other features as ids: an int64 would pass for either."""
+    for name, tensor in inputs.items():
+        given = getattr(tensor, "name", None)
+        if given == _input_name(name, is_id=name not in ids):
+            raise PipelineError(
+                f"'{name}' is in the `ids` of only one of keras_inputs and keras_preprocessing: "
+                "give both the `ids` of to_tf, and make that layer part of the model"
+            )
+
+
 def keras_inputs(
-    schema: Schema, features: Sequence[str] | None, lists: Lists, presence: bool
+    schema: Schema, features: Sequence[str] | None, lists: Lists, presence: bool, ids: IdRules = {}
 ) -> dict[str, Any]:
     check_lists(lists)
-    inputs = inputs_of(schema, features).features
+    bins_of(schema, ids)
+    inputs = with_ids(inputs_of(schema, features), ids).features
     keys = schema.presence_keys(inputs).values() if presence else ()
     return {
         name: keras.Input(
@@ -42,7 +55,12 @@ def keras_inputs(
             dtype=dtype_of(feature),
             ragged=feature.is_ragged and lists == "ragged",
             sparse=feature.is_ragged and lists == "sparse",
-            name=name.replace("/", "_"),
+            name=_input_name(name, is_id=name in ids),
         )
         for name, feature in inputs.items()
-    } | {key: keras.Input((), dtype="bool", name=key.replace("/", "_")) for key in keys}
+    } | {key: keras.Input((), dtype="bool", name=_input_name(key)) for key in keys}
+
+
+def _input_name(name: str, *, is_id: bool = False) -> str:
+    """Unlike any other mark on an input, its name is saved with the model."""
+    return name.replace("/", "_") + "_as_ids" * is_id

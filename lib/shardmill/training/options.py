@@ -1,6 +1,7 @@
 """What a training job can ask of a reader."""
 
 import os
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
@@ -9,6 +10,8 @@ from shardmill.schema.model import Model, Several
 from shardmill.schema.pipeline import Seed
 
 type Lists = Literal["ragged", "sparse", "padded"]
+type IdRules = Mapping[str, Literal["vocabulary"] | int]
+"""For each feature that becomes ids: to look it up, or into how many bins to hash it."""
 type _Weights = dict[int | float | str, Annotated[float, Field(ge=0, allow_inf_nan=False)]]
 type _Cache = Annotated[
     bool | str, BeforeValidator(lambda to: os.fspath(to) if isinstance(to, os.PathLike) else to)
@@ -23,6 +26,8 @@ class Options(Model):
     features: Several[str] | None = None
     lists: Lists = "ragged"
     presence: bool = False
+    ids: dict[str, Any] = {}
+    version: PositiveInt | None = None
     class_weights: _Weights | dict[str, _Weights] = {}
 
     shuffle: bool | None = None

@@ -10,18 +10,21 @@ import tensorflow as tf
 
 from shardmill.dataset.selection import Selection
 from shardmill.errors import PipelineError
-from shardmill.schema.feature import ID_TYPES, Feature
+from shardmill.schema.feature import Feature
 from shardmill.schema.schema import Schema
 from shardmill.stats.figures import FeatureStatistics
 from shardmill.stats.stored import statistics_of
-from shardmill.stats.vocabularies import Value, load_vocabularies
-from shardmill.training.keras_inputs import inputs_of
+from shardmill.stats.vocabularies import read_version
+from shardmill.training.ids import FIRST_BIN, FIRST_KNOWN, UNKNOWN, bins_of, no_vocabulary
+from shardmill.training.keras_inputs import check_ids_agree, inputs_of
+from shardmill.training.options import IdRules
 
-PADDING, UNKNOWN, FIRST_KNOWN = 0, 1, 2
 type Rule = dict[str, Any]
-"""As JSON: `vocabulary` (`is_hex` for bytes), or `bins`, or `mean` and `deviation`.
+"""As JSON: `vocabulary` (`is_hex` for bytes), or `shares` (the feature whose rule has it), or
+`bins`, or `mean` and `deviation`.
 
 A value becomes 0 where it equals `padding`, or where the input that `presence` names is false.
+With `is_id`, the reader has applied the rule already. `is_text` is of the stored values.
 """
 
 
@@ -39,40 +42,72 @@ class Preprocessing(keras.layers.Layer):  # type: ignore[misc]
         self._convert_input_args, self._allow_non_tensor_positional_args = False, True
         self.supports_jit = False
         self._rules = _Untracked(rules)
-        for number, rule in enumerate(rules.values()):
-            if rule.get("vocabulary"):  # As an attribute, a table is exported with the model.
-                setattr(self, f"_table_{number}", _table(rule))
+        for name, rule in rules.items():
+            if any(value is not None for value in rule.get("vocabulary", ())):
+                # As an attribute, a table is exported with the model.
+                setattr(self, f"_table_{self._rules.numbers[name]}", _table(rule))
         self.built = True
 
     @property
     def sizes(self) -> dict[str, int]:
         """For each feature that becomes ids, the `input_dim` of its embedding."""
         return {
-            name: rule["bins"] + 1 if "bins" in rule else len(rule["vocabulary"]) + FIRST_KNOWN
-            for name, rule in self._rules.by_name.items()
-            if "mean" not in rule
+            name: FIRST_BIN + r["bins"] if "bins" in r else FIRST_KNOWN + len(r["vocabulary"])
+            for name in self._rules.by_name
+            if "mean" not in (r := self._rules.by_name[self._owner(name)])
         }
+
+    @property
+    def given_as_ids(self) -> list[str]:
+        """The features that come from the reader as ids."""
+        return [name for name, rule in self._rules.by_name.items() if rule.get("is_id")]
+
+    def embeddings(self, output_dim: int, **keys: Any) -> dict[str, Any]:
+        """A new Embedding for each feature in `sizes`; one for all that share a vocabulary."""
+        sizes = self.sizes
+        layers = {
+            name: keras.layers.Embedding(size, output_dim, **keys)
+            for name, size in sizes.items()
+            if name == self._owner(name)
+        }
+        return {name: layers[self._owner(name)] for name in sizes}
 
     def call(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         outputs = {}
-        for number, (name, rule) in enumerate(self._rules.by_name.items()):
+        for name, rule in self._rules.by_name.items():
             column = inputs[name]
             if isinstance(column, tf.SparseTensor):
-                converted = column.with_values(self._convert(column.values, rule, number))
+                converted = column.with_values(self._prepare(name, column.values))
                 outputs[name] = tf.sparse.to_dense(converted)
             elif isinstance(column, tf.RaggedTensor):
-                converted = self._convert(column.flat_values, rule, number)
+                converted = self._prepare(name, column.flat_values)
                 outputs[name] = column.with_flat_values(converted).to_tensor()
             else:
-                outputs[name] = self._convert(column := tf.convert_to_tensor(column), rule, number)
+                outputs[name] = self._prepare(name, column := tf.convert_to_tensor(column))
                 if "presence" in rule:
-                    outputs[name] = _or_zero(outputs[name], inputs[rule["presence"]])
+                    outputs[name] = or_zero(outputs[name], inputs[rule["presence"]])
                 elif "padding" in rule:
-                    outputs[name] = _or_zero(outputs[name], column != rule["padding"])
+                    outputs[name] = or_zero(outputs[name], column != rule["padding"])
             outputs[name] = _with_a_step(outputs[name], rule["shape"])
         return outputs
 
+    def convert(self, name: str, values: Any) -> Any:
+        """A dense tensor of a feature's stored values, as ids or normalised numbers."""
+        rule = self._rules.by_name[owner := self._owner(name)]
+        if "mean" in rule:
+            scaled = (tf.cast(values, tf.float64) - _double(rule["mean"])) / _double(
+                rule["deviation"]
+            )
+            return tf.cast(tf.where(tf.math.is_finite(scaled), scaled, _double(0)), tf.float32)
+        if "bins" in rule:
+            text = values if values.dtype == tf.string else tf.strings.as_string(values)
+            return tf.strings.to_hash_bucket_fast(text, rule["bins"]) + FIRST_BIN
+        if (table := getattr(self, f"_table_{self._rules.numbers[owner]}", None)) is None:
+            return tf.fill(tf.shape(values), tf.constant(UNKNOWN, tf.int64))
+        return table.lookup(values)
+
     def compute_output_spec(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        check_ids_agree({name: inputs[name] for name in self._rules.by_name}, self.given_as_ids)
         return {
             name: keras.KerasTensor(inputs[name].shape, "float32" if "mean" in rule else "int64")
             for name, rule in self._rules.by_name.items()
@@ -81,18 +116,17 @@ class Preprocessing(keras.layers.Layer):  # type: ignore[misc]
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "rules": self._rules.by_name}
 
-    def _convert(self, values: Any, rule: Rule, number: int) -> Any:
-        if "mean" in rule:
-            scaled = (tf.cast(values, tf.float64) - _double(rule["mean"])) / _double(
-                rule["deviation"]
+    def _owner(self, name: str) -> str:
+        return str(self._rules.by_name[name].get("shares", name))
+
+    def _prepare(self, name: str, values: Any) -> Any:
+        rule = self._rules.by_name[name]
+        if rule.get("is_text") and (values.dtype == tf.string) == ("is_id" in rule):
+            raise PipelineError(
+                f"'{name}' came as {values.dtype.name}: give to_tf and keras_preprocessing the "
+                "same `ids`"
             )
-            return tf.cast(tf.where(tf.math.is_finite(scaled), scaled, _double(0)), tf.float32)
-        if "bins" in rule:
-            text = values if values.dtype == tf.string else tf.strings.as_string(values)
-            return tf.strings.to_hash_bucket_fast(text, rule["bins"]) + 1
-        if not rule["vocabulary"]:
-            return tf.fill(tf.shape(values), tf.constant(UNKNOWN, tf.int64))
-        return getattr(self, f"_table_{number}").lookup(values)
+        return values if rule.get("is_id") else self.convert(name, values)
 
 
 class _Untracked:
@@ -100,9 +134,10 @@ class _Untracked:
 
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self.by_name = dict(rules)
+        self.numbers = {name: number for number, name in enumerate(rules)}
 
 
-def _or_zero(values: Any, kept: Any) -> Any:
+def or_zero(values: Any, kept: Any) -> Any:
     return tf.where(tf.cast(kept, tf.bool), values, tf.zeros_like(values))
 
 
@@ -111,11 +146,12 @@ def _double(number: float) -> Any:
 
 
 def _table(rule: Rule) -> Any:
-    values = list(map(bytes.fromhex, rule["vocabulary"])) if rule["is_hex"] else rule["vocabulary"]
+    ids = {v: n for n, v in enumerate(rule["vocabulary"], FIRST_KNOWN) if v is not None}
+    values = list(map(bytes.fromhex, ids) if rule["is_hex"] else ids)
     with tf.init_scope():
         keys = tf.constant(values, tf.int64 if isinstance(values[0], int) else tf.string)
-        ids = tf.range(FIRST_KNOWN, FIRST_KNOWN + len(values), dtype=tf.int64)
-        return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), UNKNOWN)
+        pairs = tf.lookup.KeyValueTensorInitializer(keys, tf.constant([*ids.values()], tf.int64))
+        return tf.lookup.StaticHashTable(pairs, UNKNOWN)
 
 
 def _with_a_step(dense: Any, shape: Sequence[int | None]) -> Any:
@@ -134,36 +170,41 @@ def build_preprocessing(
     hashed: Mapping[str, int],
     version: int | None,
     presence: bool,
+    ids: IdRules = {},
 ) -> Preprocessing:
     inputs = inputs_of(data.schema, features)
-    for name, feature in inputs.only(*hashed).features.items():
-        if feature.type not in ID_TYPES or hashed[name] < 1:
-            raise PipelineError(f"hashed: '{name}' must be text or int64, with 1 bin or more")
-    vocabularies = load_vocabularies(data.store, version)
+    for name in hashed.keys() & ids.keys():
+        raise PipelineError(f"'{name}' is in both `hashed` and `ids`: leave it out of one")
+    bins = bins_of(inputs, hashed, "hashed") | bins_of(data.schema, ids)
+    vocabularies = read_version(data.store, version)
+    names, owners = vocabularies.names_in(inputs), dict[str, str]()
     statistics = statistics_of(data.select("train") if "train" in data.splits else data)
     rules: dict[str, Rule] = {}
     for name, feature in inputs.features.items():
-        if name in hashed:
-            rules[name] = {"bins": hashed[name]}
-        elif name in vocabularies:
-            rules[name] = _lookup(vocabularies[name], feature)
-        elif feature.dtype.kind == "O":
-            raise PipelineError(
-                f"'{name}' has no vocabulary: run `shardmill vocab {data.store.root} {name}`, pass "
-                f"hashed={{'{name}': BINS}}, or leave it out of `features`"
-            )
+        if name in bins:
+            rules[name] = {"bins": bins[name]}
+        elif name in names:
+            values = vocabularies.features[names[name]].values
+            own = {"vocabulary": values, "is_hex": feature.type == "bytes"}
+            owner = owners.setdefault(names[name], name)
+            rules[name] = own if owner == name else {"shares": owner}
+        elif feature.dtype.kind == "O" or name in ids:
+            raise no_vocabulary(data, name, "ids" if name in ids else "hashed")
         else:
             moments = statistics[name].as_read(feature)
             mean, deviation = (moments.mean, moments.deviation) if moments else (0, 1)
             rules[name] = {"mean": mean or 0, "deviation": deviation or 1}
-        rules[name]["shape"] = list(feature.shape)
-        if feature.is_ragged:
+        rules[name] |= {"shape": list(feature.shape), "is_text": feature.dtype.kind == "O"}
+        if name in ids:
+            rules[name]["is_id"] = True
+        elif feature.is_ragged:
             rules[name]["padding"] = feature.filler
     if presence:
         for name, key in data.schema.presence_keys(inputs.features).items():
             rules[name]["presence"], rules[key] = key, {"mean": 0, "deviation": 1, "shape": []}
     else:
-        for name, fill in _distinct_fills(data, inputs).items():
+        as_stored = inputs.only(*(name for name in rules if name not in ids))
+        for name, fill in _distinct_fills(data, as_stored).items():
             rules[name]["padding"] = fill
     return Preprocessing(rules)
 
@@ -195,8 +236,3 @@ def _may_hold(found: FeatureStatistics, feature: Feature, fill: Any) -> bool:
     if found.top and "top_values" not in found.estimates:
         return str(fill) in found.top.counts
     return found.minimum is not None and bool(found.minimum <= fill <= found.maximum)
-
-
-def _lookup(vocabulary: list[Value], feature: Feature) -> Rule:
-    values = [value.hex() if isinstance(value, bytes) else value for value in vocabulary]
-    return {"vocabulary": values, "is_hex": feature.type == "bytes"}

@@ -7,11 +7,13 @@ import numpy as np
 
 from shardmill.errors import PipelineError
 from shardmill.schema.schema import Schema
+from shardmill.training.ids import with_ids
 from shardmill.training.options import Options
 
 
 class Roles:
     def __init__(self, schema: Schema, options: Options) -> None:
+        self._ids = options.ids
         named = schema if options.features is None else schema.only(*options.features)
         self._inputs, self._labels, self._weights = named.names("input"), [], []
         if options.mode != "predict":
@@ -19,8 +21,10 @@ class Roles:
             self._weights = schema.names("weight")
         if not (names := [*self._inputs, *self._labels, *self._weights]):
             raise PipelineError("there is nothing to read: name an input in `features`")
-        self.schema = schema.only(*names)
+        self.stored = schema.only(*names)
         """Just the features to read."""
+        self.schema = with_ids(self.stored, options.ids)
+        """The same, as a batch holds them."""
         self.presence = schema.presence_keys(self._inputs) if options.presence else {}
         """For each input that has one, the name of the column that says which rows have a value."""
         self._class_weights = self._by_label(options.class_weights)
@@ -57,6 +61,10 @@ class Roles:
         label = self.schema.features[name] if name in self._labels else None
         if label is None or label.shape or label.type == "bytes":
             raise PipelineError(f"class_weights: '{name}' is not a label with one number or text")
+        if name in self._ids:
+            raise PipelineError(
+                f"class_weights: '{name}' is in `ids`, so its classes are not read: leave out one"
+            )
         is_text = label.type == "string"
         for value in weights:
             is_fraction = isinstance(value, float) and not value.is_integer()
