@@ -4,11 +4,12 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.run import Allowed
 from shardmill.dataset.selection import Selection
+from shardmill.dataset.snapshot import TimeLike
 from shardmill.dataset.store import DayLike, as_day
 from shardmill.errors import PipelineError, require
 from shardmill.schema.from_spark import Adjustment
@@ -29,7 +30,7 @@ type PipelineLike = Pipeline | str | os.PathLike[str]
 
 
 class Dataset(Selection):
-    """Published days, as they were when `load` was called. `len` is the exact number of rows."""
+    """Published days, as they were at the time `as_of`. `len` is the exact number of rows."""
 
     def to_tf(self, batch_size: int, **options: Any) -> Any:
         """A tf.data.Dataset that holds each row once an epoch. It takes the options of `batches`.
@@ -44,6 +45,7 @@ class Dataset(Selection):
 
         What to read: `mode` (train, eval, predict), `features`, `lists` (ragged, sparse, padded),
         `presence` (adds a boolean NAME_present for each nullable feature), `class_weights`.
+        As int64 ids: `ids` ({name: "vocabulary" or a number of bins}), `version` (of vocabularies).
         In what order: `shuffle`, `mix_days`, `seed`, `epochs`, `resume`.
         Which part: `worker` (index, count), `equal_steps`, `drop_remainder`.
         How: `cache`, `buffer_size`, `num_parallel_reads`, `name`.
@@ -70,10 +72,13 @@ class Dataset(Selection):
         return statistics_of(self)
 
     def vocabularies(self, version: int | None = None) -> "dict[str, list[Value]]":
-        """What `shardmill vocab` counted: each feature's values in id order. Default: newest."""
+        """What `shardmill vocab` counted: each feature's values in id order.
+
+        By default, the newest version at `as_of`. A value that was erased leaves None.
+        """
         from shardmill.stats.vocabularies import load_vocabularies
 
-        return load_vocabularies(self.store, version)
+        return load_vocabularies(self.store, self.vocabulary if version is None else version)
 
     def keras_inputs(
         self,
@@ -81,12 +86,13 @@ class Dataset(Selection):
         *,
         lists: "Lists" = "ragged",
         presence: bool = False,
+        ids: Mapping[str, Literal["vocabulary"] | int] = {},
     ) -> dict[str, Any]:
         """A keras.Input for each input feature, to fit `to_tf` with the same arguments."""
         require("tensorflow", "tensorflow")
         from shardmill.training.keras_inputs import keras_inputs
 
-        return keras_inputs(self.schema, features, lists, presence)
+        return keras_inputs(self.schema, features, lists, presence, ids)
 
     def keras_preprocessing(
         self,
@@ -95,17 +101,19 @@ class Dataset(Selection):
         hashed: Mapping[str, int] = {},
         version: int | None = None,
         presence: bool = False,
+        ids: Mapping[str, Literal["vocabulary"] | int] = {},
     ) -> Any:
         """A Keras layer from a dict of inputs to ids and numbers, which is saved with its model.
 
         A feature in `hashed` is hashed into that many bins; one with a vocabulary (of `version`)
         is looked up; other numbers are normalised by the statistics of the train split.
         A missing value becomes 0. Where its `fill` may be a real value, that takes `presence`.
+        A feature in `ids` comes as ids from `to_tf` already; `export` makes them for a request.
         """
         require("tensorflow", "tensorflow")
         from shardmill.training.preprocessing import build_preprocessing
 
-        return build_preprocessing(self, features, hashed, version, presence)
+        return build_preprocessing(self, features, hashed, version, presence, ids)
 
     def export(
         self,
@@ -154,9 +162,12 @@ class Dataset(Selection):
         return RowIndex(self)
 
 
-def load(path: str | os.PathLike[str]) -> Dataset:
-    """Open the dataset at a path or URI. Days that are built later do not change it."""
-    return Dataset.open(path)
+def load(path: str | os.PathLike[str], *, as_of: TimeLike = None) -> Dataset:
+    """Open the dataset at a path or URI, as it is or as it was at `as_of`.
+
+    Nothing that is built or dropped later changes it, and its own `as_of` opens it again.
+    """
+    return Dataset.open(path, as_of)
 
 
 def build(

@@ -6,6 +6,8 @@ from typing import Any
 
 from shardmill.schema.formats import FORMATS
 
+_DATASET = "a dataset's folder or URI, or its pipeline file"
+
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
@@ -48,6 +50,9 @@ def build_parser() -> ArgumentParser:
     daily = command("daily", "build", "build each day that is missing or whose input changed")
     _add_days(daily)
     daily.add_argument("--dry-run", action="store_true", help="only say what would be built")
+    daily.add_argument(
+        "--stale", action="store_true", help="also build days that other logic built"
+    )
     daily.add_argument("--force", action="store_true", help="also build days that are up to date")
     daily.add_argument("--json", action="store_true", help="print the summary as JSON")
     _add_pipeline(daily)
@@ -56,6 +61,7 @@ def build_parser() -> ArgumentParser:
     spec.add_argument("target", help="a pipeline file, a dataset, or any tool's TFRecord files")
     spec.add_argument("--all", action="store_true", help="infer from every record of such files")
     spec.add_argument("--format", choices=["python", "json", "pbtxt"], default="python")
+    _add_time(spec)
 
     head = command("head", "show", "print records as JSON Lines, in stored order")
     _add_dataset(head, ", or any tool's TFRecord files")
@@ -78,8 +84,19 @@ def build_parser() -> ArgumentParser:
 
     _add_dataset(command("verify", "upkeep", "check every shard's count and checksums"))
 
-    vacuum = command("vacuum", "upkeep", "remove abandoned and superseded runs")
-    vacuum.add_argument("dataset", help="a dataset's folder or URI, or its pipeline file")
+    drop = command("drop", "upkeep", "take days out of a dataset, for `daily` too")
+    drop.add_argument("dataset", help=f"{_DATASET}, whose output.keep is the default range")
+    _add_days(drop)
+    drop.add_argument("--dry-run", action="store_true", help="only say what would be dropped")
+
+    restore = command("restore", "upkeep", "bring back dropped days, or earlier builds")
+    restore.add_argument("dataset", help=_DATASET)
+    _add_days(restore)
+    _add_time(restore, "put back the builds of that time")
+    restore.add_argument("--dry-run", action="store_true", help="only say what would come back")
+
+    vacuum = command("vacuum", "upkeep", "remove superseded, dropped and abandoned builds")
+    vacuum.add_argument("dataset", help=_DATASET)
     vacuum.add_argument("--retain", default="7d", help="such as 12h or 30d; default: %(default)s")
     vacuum.add_argument("--dry-run", action="store_true", help="only say what would be removed")
 
@@ -88,8 +105,12 @@ def build_parser() -> ArgumentParser:
     report.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
 
     vocab = command("vocab", "upkeep", "count the train split's values into vocabularies")
-    vocab.add_argument("dataset", help="a dataset's folder or URI, or its pipeline file")
-    vocab.add_argument("features", nargs="*", help="default: every string input")
+    vocab.add_argument("dataset", help=_DATASET)
+    vocab.add_argument(
+        "features",
+        nargs="*",
+        help="or vocabularies; default: every string input, and every feature with a `vocabulary`",
+    )
     _add_days(vocab)
     vocab.add_argument("--min-count", type=count, default=1, help="default: %(default)s")
     vocab.add_argument("--max-size", type=count, default=1_000_000, help="default: %(default)s")
@@ -145,9 +166,14 @@ def _add_days(parser: ArgumentParser) -> None:
 
 
 def _add_dataset(parser: ArgumentParser, others: str = "") -> None:
-    parser.add_argument("dataset", help=f"a dataset's folder or URI, or its pipeline file{others}")
+    parser.add_argument("dataset", help=_DATASET + others)
     parser.add_argument("--split", help="only this split")
     _add_days(parser)
+    _add_time(parser)
+
+
+def _add_time(parser: ArgumentParser, purpose: str = "read the dataset as it was then") -> None:
+    parser.add_argument("--as-of", metavar="TIME", help=f"{purpose}, as 2026-01-31T12:00Z")
 
 
 def _add_amount(parser: ArgumentParser, default: int, what: str, everything: str = "") -> None:

@@ -22,7 +22,7 @@ def is_ours(target: str) -> bool:
 
 
 def selected(arguments: Namespace) -> Dataset:
-    dataset = load(dataset_path(arguments.dataset))
+    dataset = load(dataset_path(arguments.dataset), as_of=arguments.as_of)
     return dataset.select(arguments.split, arguments.start, arguments.end)
 
 

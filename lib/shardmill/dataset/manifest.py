@@ -2,16 +2,16 @@
 
 import datetime as dt
 import json
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from shardmill.dataset.storage import Location
 from shardmill.errors import DatasetError
 from shardmill.schema.evolution import Definition
 from shardmill.schema.pipeline import Compression, SplitName
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The highest that can be read. A file has the lowest that describes it, for older readers."""
 type FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
 
@@ -21,6 +21,8 @@ class _Frozen(BaseModel):
 
 
 class Document(_Frozen):
+    REPAIR: ClassVar[str] = "restore it, or delete it and build its day again"
+
     format_version: int = 1
 
     @classmethod
@@ -37,9 +39,7 @@ class Document(_Frozen):
             raise DatasetError(
                 f"{location} has format version {version}: upgrade shardmill to read it"
             )
-        raise DatasetError(
-            f"{location} is damaged: restore it, or delete it and build its day again"
-        )
+        raise DatasetError(f"{location} is damaged: {cls.REPAIR}")
 
     def to_json(self) -> bytes:
         return self.model_dump_json(by_alias=True).encode()
@@ -59,10 +59,29 @@ class StoredDefinition(Document):
 
     def to_json(self) -> bytes:
         keys = self.model_dump(exclude={"definition"}) | {"definition": self.definition.to_dict()}
-        splits = self.definition.splits
-        is_newer = self.definition.stored.nullable or (splits and splits.column)
-        keys["format_version"] = 2 if is_newer else 1
+        keys["format_version"] = _lowest_version(self.definition)
         return json.dumps(keys, indent=1, default=str).encode()
+
+
+def _lowest_version(definition: Definition) -> int:
+    features, splits = definition.stored.features.values(), definition.splits
+    has_steps = definition.join or definition.aggregates or definition.explode
+    if has_steps or any(feature.vocabulary for feature in features):
+        return 3
+    return 2 if definition.stored.nullable or (splits and splits.column) else 1
+
+
+class Commit(Document):
+    """One change to a dataset. Creating it is what makes the change visible."""
+
+    REPAIR = "restore it from a backup, or delete it"
+
+    id: str
+    time: AwareDatetime
+    """Later than that of the commit before, even if the writer's clock is behind."""
+    vocabulary: NonNegativeInt
+    files: dict[Annotated[str, Field(pattern=r"^(manifests|backfills)/\w[\w.-]*$")], str | None]
+    """The text of each file to create, and None for one to remove. Emptied once that is done."""
 
 
 class ShardEntry(_Frozen):
@@ -115,12 +134,15 @@ class Accounts(_Frozen):
 
     def __str__(self) -> str:
         counts = self.model_dump(exclude={"removed", "joins"})
-        counts |= {f"removed by {step}": count for step, count in self.removed.items()}
-        return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        for step, count in self.removed.items():
+            is_added = step == "explode" and count < 0
+            counts |= {f"added by {step}": -count} if is_added else {f"removed by {step}": count}
+        rates = (f"{join} matched {matches.rate:.1%}" for join, matches in self.joins.items())
+        return ", ".join([*(f"{count:,} {name}" for name, count in counts.items()), *rates])
 
 
 class Manifest(Document):
-    """One build of one day. Writing it is what makes the day visible."""
+    """One build of one day, or the note that the day was dropped."""
 
     name: str
     day: dt.date | None
@@ -135,3 +157,25 @@ class Manifest(Document):
     compression: Compression
     rows: Accounts
     splits: dict[SplitName, list[ShardEntry]]
+    logic: FileName | None = None
+    """The name of the file in logic/ that says what built the day. Older builds have none."""
+    tables: dict[str, str] = {}
+    """A checksum of the files of each side input that has no date."""
+    forgotten: NonNegativeInt = 0
+    """The number of the last file in forgotten/ whose keys the build has left out."""
+    dropped: bool = False
+    backfill: FileName | None = None
+    """Of a build that waits for the other days. Its `definition` is not yet numbered."""
+    committed: AwareDatetime | None = None
+    """The time of its commit. There is none while it waits, nor if an older release wrote it."""
+    first_committed: AwareDatetime | None = None
+    """That of the day's first manifest, which `vacuum` may have removed."""
+
+    @property
+    def time(self) -> dt.datetime:
+        """From when on readers saw it."""
+        return self.committed or self.published
+
+    def to_json(self) -> bytes:
+        version = 3 if self.dropped or self.backfill else 1
+        return Document.to_json(self.model_copy(update={"format_version": version}))

@@ -6,20 +6,20 @@ import uuid
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from shardmill.dataset import commits
+from shardmill.dataset.backfill import Backfill, owner_of
+from shardmill.dataset.commits import Change, commit
 from shardmill.dataset.manifest import Manifest, StoredDefinition
 from shardmill.dataset.storage import Location, overlapped
 from shardmill.dataset.store import DAY_NAME, Day, Store, day_name, is_between, named_day
 from shardmill.errors import DatasetError, InputError, PipelineError
-from shardmill.schema.evolution import Definition, check_evolution, clashes
+from shardmill.schema.evolution import Definition
 
 RUN_NAME = r"\d{8}T\d{12}Z-[0-9a-f]{8}"
 SILENCE = dt.timedelta(minutes=10)
 """A run that has shown no sign of life for this long is taken to be dead."""
 _RUN_TIME = "%Y%m%dT%H%M%S%fZ"
-
-
-def now() -> dt.datetime:
-    return dt.datetime.now(dt.UTC)
+now = commits.now
 
 
 def start_of(run_name: str) -> dt.datetime:
@@ -38,6 +38,10 @@ class Allowed(NamedTuple):
     change: bool = False
     shrink: bool = False
     replace: bool = False
+    backfill: bool = False
+    """To begin building them all again, for a pipeline that does not fit them."""
+    undrop: bool = True
+    """To build a day that was dropped."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,15 @@ class Run:
     replaces: int = 0
     """The number of the day's manifest when the run started."""
     allowed: Allowed = Allowed()  # noqa: RUF009 - it is immutable.
+    forgotten: int = 0
+    """The number of the last file in forgotten/ when the run started."""
 
     @classmethod
     def start(cls, store: Store, day: Day, allowed: Allowed) -> Run:
-        return cls(store, day, new_run_name(), store.last_version(day), allowed)
+        last, forgotten = store.last_version(day), store.last_number("forgotten")
+        if last and not allowed.undrop and store.manifests([(day, last)])[0].dropped:
+            raise Dropped(day)
+        return cls(store, day, new_run_name(), last, allowed, forgotten)
 
     @property
     def folder(self) -> Location:
@@ -90,47 +99,52 @@ class Run:
         return self.folder / "failure.txt"
 
     def publish(self, definition: Definition, name: str, **facts: Any) -> Manifest:
-        """Write the manifest, unless a run that started later has published the day first."""
+        """Commit the build, unless a run that started later has published the day first.
+
+        In a backfill it waits for the other days, and the last one publishes them all.
+        """
         self._sync()
-        number = self._register(StoredDefinition(definition=definition, name=name))
         manifest = Manifest(
             name=name,
             day=self.day,
             run=self.name,
             started=start_of(self.name),
             published=now(),
-            definition=number,
-            **facts,
+            definition=0,
+            **{"forgotten": self.forgotten} | facts,
         )
-        while True:
-            last = self.store.last_version(self.day)
-            current = self.store.manifests([(self.day, last)])[0] if last else None
-            if current and current.run == self.name:
-                return current  # The store took our write, and then failed to say so.
-            # Clocks decide only between runs that overlap, so a wrong one cannot lock a day.
-            if current and last > self.replaces and current.run > self.name:
-                raise Superseded(current)
-            if self.day and current and current.rows.written and not manifest.rows.written:
-                raise InputError(
-                    f"the input has no rows for {self.day} any more, so the stored day is kept. "
-                    "To drop the day, delete its files in manifests/, oldest first."
-                )
-            if not self.claim.exists():
-                raise DatasetError(
-                    f"{self.folder} was removed while the run stood still, so nothing was "
-                    "published: run it again"
-                )
-            try:
-                location = self.store.manifest_location(self.day, last + 1)
-                location.write(manifest.to_json(), replace=False)
-            except FileExistsError:
-                continue
-            return manifest
 
-    def check_fit(self, definition: Definition, name: str) -> tuple[int, bool]:
-        """Refuse another pipeline than the dataset's own, or one that clashes with a stored day.
+        def make(change: Change) -> Manifest:
+            backfill = self.check_fit(definition, name)
+            self._check_day(manifest, backfill)
+            self._check_start(manifest)
+            return backfill.add(change, manifest)
 
-        Returns the number of the last definition, and whether this is the same one.
+        return commit(self.store, make)
+
+    def rewrite(self, old: Manifest, **changes: Any) -> Manifest | None:
+        """Put this run in the place of a build; None if that has been replaced or dropped."""
+        self._sync()
+        new = old.model_copy(update={"run": self.name} | changes)
+
+        def make(change: Change) -> Manifest | None:
+            self._check_claim()
+            if old.backfill and (old.backfill, old.day, old.run) in self.store.waiting_names():
+                change.remove(self.store.waiting_location(old.backfill, old.day, old.run))
+                change.write(self.store.waiting_location(old.backfill, old.day, self.name), new)
+                return new
+            for current in self.store.current(self.day, self.day):
+                if current.run == old.run:  # Its backfill may have ended meanwhile.
+                    keys = {"backfill": None, "definition": current.definition}
+                    return change.publish([new.model_copy(update=keys)])[0]
+            return None
+
+        return commit(self.store, make)
+
+    def check_fit(self, definition: Definition, name: str) -> Backfill:
+        """Refuse another pipeline than the dataset's own, or one that does not fit a stored day.
+
+        The latter may begin a backfill, if that is allowed, or join the one that is under way.
         """
         days = self.store.versions()
         if days and (self.day is None) != (None in days):
@@ -139,23 +153,48 @@ class Run:
                 f"{self.store.root} {'holds days' if self.day is None else 'is undated'}: "
                 f"{way}, or write to another `output.path`"
             )
-        last = self.store.last_definition_number()
-        documents = overlapped(self.store.stored_definition, range(1, last + 1))
-        stored = {number: each.definition for number, each in enumerate(documents, 1)}
-        owner = documents[-1].name if documents else None
+        stored = self.store.stored_definitions()
         if days:
-            newest, numbers = list(days.items())[-1]
-            owner = owner or self.store.manifests([(newest, numbers[-1])])[0].name
-            self._check_owner(owner, name)
-        is_last = bool(last) and _same(stored[last], definition)
-        # The usual case needs no manifest: nothing has changed, and nothing ever clashed.
-        is_known = is_last and not any(clashes(old, definition) for old in stored.values())
-        if self.day and not is_known:
-            binding = [stored[number] for number in self._binding(last)]
-            check_evolution(binding, definition, self.allowed.change or is_last)
-        return last, is_last and owner == name
+            self._check_owner(owner_of(self.store, stored.get(len(stored))), name)
+        new = StoredDefinition(definition=definition, name=name)
+        backfill = Backfill.of(self.store, stored, new, self.day, self.allowed.change)
+        if backfill.refusal and not (self.allowed.backfill or backfill.waiting):
+            raise PipelineError(backfill.refusal)
+        return backfill
 
-    def _check_owner(self, owner: str, name: str) -> None:
+    def _check_day(self, manifest: Manifest, backfill: Backfill) -> None:
+        if not (last := self.store.last_version(self.day)):
+            return
+        [current], is_new = self.store.manifests([(self.day, last)]), last > self.replaces
+        if current.dropped and is_new:
+            raise Dropped(self.day)
+        # Clocks decide only between runs that overlap, so a wrong one cannot lock a day.
+        is_later = (current.started, current.run) > (manifest.started, manifest.run)
+        if is_new and is_later and not (backfill.waiting or backfill.blocking):
+            raise Superseded(current)
+        if self.day and current.rows.written and not manifest.rows.written:
+            raise InputError(
+                f"the input has no rows for {self.day} any more, so the stored day is kept. To "
+                f"remove it: shardmill drop {self.store.root} --from {self.day} --to {self.day}"
+            )
+
+    def _check_start(self, manifest: Manifest) -> None:
+        """What the run found when it started must still hold."""
+        self._check_claim()
+        if self.store.last_number("forgotten") > manifest.forgotten:
+            raise DatasetError(
+                f"keys were forgotten while {day_name(self.day)} was being built, so nothing was "
+                "published: run it again"
+            )
+
+    def _check_claim(self) -> None:
+        if not self.claim.exists():
+            raise DatasetError(
+                f"{self.folder} was removed while the run stood still, so nothing was "
+                "published: run it again"
+            )
+
+    def _check_owner(self, owner: str | None, name: str) -> None:
         if owner != name and not self.allowed.replace:
             raise PipelineError(
                 f"{self.store.root} belongs to the pipeline '{owner}', and this one is '{name}': "
@@ -171,28 +210,18 @@ class Run:
             folders = {self.folder, *above, self.store.root.parent, *(f.parent for f in files)}
             overlapped(Location.sync, [*files, *folders])
 
-    def _binding(self, last: int) -> list[int]:
-        """The numbers of the definitions that this day has to fit, newest first."""
-        current = self.store.current()
-        newest = max((manifest.definition for manifest in current), default=0)
-        numbers = {manifest.definition for manifest in current if manifest.day != self.day}
-        # A fresh definition that no manifest names belongs to a run that is about to publish.
-        for number in range(newest + 1, last + 1):
-            written = self.store.definition_location(number).modified()
-            if written and now() - written < SILENCE:
-                numbers.add(number)
-        return sorted(numbers, reverse=True)
 
-    def _register(self, stored: StoredDefinition) -> int:
-        while True:
-            last, is_same = self.check_fit(stored.definition, str(stored.name))
-            if is_same:
-                return last
-            try:
-                self.store.definition_location(last + 1).write(stored.to_json(), replace=False)
-            except FileExistsError:
-                continue
-            return last + 1
+def finish_backfill(store: Store, definition: Definition, name: str, allowed: Allowed) -> Backfill:
+    """Publish the builds that wait, if no day holds them back any more. Returns what is left."""
+    run = Run(store, dt.date.max, new_run_name(), allowed=allowed._replace(backfill=True))
+    return commit(store, lambda change: run.check_fit(definition, name).finish(change))
+
+
+class Dropped(DatasetError):
+    """The day was dropped after it had been chosen for building."""
+
+    def __init__(self, day: Day) -> None:
+        super().__init__(f"{day} has been dropped meanwhile, so nothing was published")
 
 
 class Superseded(DatasetError):
@@ -220,11 +249,4 @@ def _folders(parent: Location, pattern: str) -> list[str]:
         name
         for name, entry in parent.entries().items()
         if entry["type"] == "directory" and re.fullmatch(pattern, name)
-    )
-
-
-def _same(one: Definition, other: Definition) -> bool:
-    # As text, so that a NaN default equals itself and the order of features and splits counts.
-    return (
-        StoredDefinition(definition=one).to_json() == StoredDefinition(definition=other).to_json()
     )

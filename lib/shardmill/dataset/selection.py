@@ -1,14 +1,17 @@
-"""Some days and splits of a dataset, pinned to the versions that were current when it opened."""
+"""Some days and splits of a dataset, pinned to the builds that were current at one time."""
 
 import dataclasses
+import datetime as dt
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from shardmill.dataset.logic import say_if_mixed
 from shardmill.dataset.manifest import Accounts, Manifest
 from shardmill.dataset.run import Run
+from shardmill.dataset.snapshot import TimeLike, as_time, snapshot
 from shardmill.dataset.storage import Location, overlapped
 from shardmill.dataset.store import Day, DayLike, Store, as_day, day_name, is_between
 from shardmill.errors import DatasetError, PipelineError, suggest
@@ -44,20 +47,23 @@ class Selection:
     manifests: tuple[Manifest, ...]
     splits: tuple[str, ...]
     definitions: Mapping[int, Definition] = dataclasses.field(compare=False)
+    as_of: dt.datetime = dataclasses.field(compare=False)
+    """With this time, `load` opens the same builds again."""
+    vocabulary: int
+    """The newest version at that time; 0 if there was none."""
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
-        store = Store(path)
-        manifests = store.current()
+    def open(cls, path: str | os.PathLike[str], as_of: TimeLike = None) -> Self:
+        store, time = Store(path), as_time(as_of)
+        seen = snapshot(store, time)
+        manifests = [manifest for manifest in seen.manifests if not manifest.dropped]
         if not manifests:
-            raise DatasetError(
-                f"there is no dataset at {store.root}: give the folder that `output.path` names, "
-                "after `shardmill ingest` has built it"
-            )
-        definitions = _definitions(store, manifests)
+            raise _no_days(store, time)
+        definitions = definitions_of(store, manifests)
+        say_if_mixed(store, manifests, definitions)
         *older, newest = definitions.values()
-        splits = _splits(newest, manifests)
-        return cls(store, _schema(older, newest), tuple(manifests), splits, definitions)
+        schema, splits = _schema(older, newest), _splits(newest, manifests)
+        return cls(store, schema, tuple(manifests), splits, definitions, seen.time, seen.vocabulary)
 
     def check_labels(self, names: Iterable[str] | None = None) -> None:
         """Refuse a label or weight of days built without it, whose default would be untrue."""
@@ -71,7 +77,7 @@ class Selection:
                 raise DatasetError(
                     f"the {role} '{name}' is not stored for {', '.join(shown)} in "
                     f"{self.store.root}: select the other days, or build these again with "
-                    "`shardmill daily --force`"
+                    "`shardmill daily --stale`"
                 )
 
     def select(self, split: str | None = None, start: DayLike = None, end: DayLike = None) -> Self:
@@ -127,6 +133,20 @@ class Selection:
         return f"<Dataset {self.store.root}{days}, {'+'.join(self.splits)}: {len(self):,} rows>"
 
 
+def _no_days(store: Store, as_of: dt.datetime | None) -> DatasetError:
+    if not store.versions():
+        return DatasetError(
+            f"there is no dataset at {store.root}: give the folder that `output.path` names, "
+            "after `shardmill ingest` has built it"
+        )
+    if as_of:
+        return DatasetError(f"{store.root} had no days at {as_of}: give a later time")
+    return DatasetError(
+        f"every day of {store.root} has been dropped: `shardmill restore` brings back those that "
+        "`vacuum` has not removed"
+    )
+
+
 def _splits(newest: Definition, manifests: list[Manifest]) -> tuple[str, ...]:
     """Where a column names the splits, they are those that some day has."""
     names = newest.splits.names if newest.splits else ["train"]
@@ -147,8 +167,8 @@ def _schema(older: list[Definition], newest: Definition) -> Schema:
     return schema
 
 
-def _definitions(store: Store, manifests: list[Manifest]) -> dict[int, Definition]:
-    """Writers refuse a clash, but two that publish in the same instant cannot see each other."""
+def definitions_of(store: Store, manifests: list[Manifest]) -> dict[int, Definition]:
+    """Writers refuse a clash, but those of older releases could overlook one another."""
     days = {manifest.definition: manifest.day for manifest in manifests}
     numbers = sorted(days)
     *older, newest = overlapped(store.definition, numbers)

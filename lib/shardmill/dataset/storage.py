@@ -206,6 +206,13 @@ class Location:
             self.fs.mv(str(self), str(target))
 
     @_naming_itself
+    def copy_to(self, target: Location) -> None:
+        """For a file that never changes: a hard link if possible, or a copy within the store."""
+        target.parent.make_folder()
+        if not self._has_linked(target):
+            self.fs.cp_file(str(self), str(target))
+
+    @_naming_itself
     def remove_file(self) -> None:
         with suppress(FileNotFoundError):
             self.fs.rm_file(str(self))
@@ -244,13 +251,18 @@ class Location:
             raise
 
     def _link_to(self, target: Location) -> None:
+        if not self._has_linked(target):
+            # HDFS, as Arrow offers it, and FUSE mounts cannot check and rename in one step.
+            if target.exists():
+                raise FileExistsError(str(target))
+            self.move_to(target)
+
+    def _has_linked(self, target: Location) -> bool:
         if self.is_local:
             try:
-                return os.link(self.path, target.path)
+                os.link(self.path, target.path)
+                return True
             except OSError as error:
                 if error.errno not in _NO_HARD_LINKS:
                     raise
-        # HDFS, as Arrow offers it, and FUSE mounts cannot check and rename in one step.
-        if target.exists():
-            raise FileExistsError(str(target))
-        return self.move_to(target)
+        return False

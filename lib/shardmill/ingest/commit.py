@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from shardmill.conform.explode import Exploder
+from shardmill.dataset.backfill import builds_before
 from shardmill.dataset.manifest import Accounts, Manifest, ShardEntry
 from shardmill.dataset.rejects import count_reasons
 from shardmill.dataset.run import Run, Superseded
@@ -23,7 +24,7 @@ from shardmill.sources.listing import NoInput
 from shardmill.stats.describe import Detail
 from shardmill.stats.drift import Change, DayDrift, measure_drift
 from shardmill.stats.figures import Statistics
-from shardmill.stats.stored import DayStatistics, days_before, merge, read_day, read_in_groups
+from shardmill.stats.stored import DayStatistics, merge, read_day, read_in_groups
 
 _UNSHARED = "`output.path` must be storage that the driver and all executors share"
 _SHOWN_CHANGES = 10
@@ -181,7 +182,7 @@ def _drift(job: Job, splits: Mapping[str, Statistics], rows: Accounts) -> DayDri
     limits, store = job.pipeline.drift, job.run.store
     # Where no limit depends on it, another day's damaged file must not stop this one.
     is_checked = {limits.max_rows_change, limits.max_missing_change, limits.max_distance} != {None}
-    before, manifests = [], days_before(store, job.day, limits.days)
+    before, manifests = [], builds_before(store, job.day, limits.days, Definition.of(job.pipeline))
     for manifest in manifests:
         with suppress(*() if is_checked else (DatasetError,)):
             before.append(read_day(Run(store, manifest.day, manifest.run)).splits)
