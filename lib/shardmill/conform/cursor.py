@@ -32,7 +32,7 @@ from shardmill.sources.faults import Report
 from shardmill.sources.json_values import ABSENT, Json, pick_members
 
 _NOT_A_LIST = "is not a JSON list: if its items have a separator, set `separator`"
-_NO_ELEMENTS = "is not a list, so `explode` cannot make rows of it"
+_NO_ELEMENTS = "is not a list: if it is a text with a separator, set `separator`"
 _NO_FIELDS = "is not an object or a struct, so `from` cannot enter it"
 _IN_A_LIST = "lies in a list: add a dimension to `shape`"
 
@@ -120,7 +120,7 @@ class JsonCursor:
 
     def items(self, innermost: bool) -> Items:
         values, entries = self.values, self._walk.column.entries
-        present = values.is_given & ~values.starts_with(json_scan.N)
+        present = values.has_value
         if not entries:
             is_map = np.zeros_like(present)
         elif innermost:
@@ -141,8 +141,7 @@ class JsonCursor:
     def elements(self) -> tuple[Ints, Json]:
         """The lists' elements as they are, and the offsets that group them."""
         values = self.values
-        is_other = ~(values.starts_with(json_scan.OPEN_ARRAY) | values.starts_with(json_scan.N))
-        self.report(values.is_given & is_other, _NO_ELEMENTS)
+        self.report(values.has_value & ~values.starts_with(json_scan.OPEN_ARRAY), _NO_ELEMENTS)
         offsets, _, inner = self.items(innermost=True)
         assert isinstance(inner, JsonCursor)
         return offsets, inner._arrived()

@@ -19,7 +19,6 @@ from shardmill.schema.schema import portable_type
 from shardmill.schema.source import Source
 from shardmill.sources.batch import Batch, Request
 from shardmill.sources.faults import Report
-from shardmill.sources.json_scan import N
 from shardmill.sources.json_values import Json
 
 EACH = "[]"
@@ -143,6 +142,4 @@ def _cursor(start: _Start, walk: Walk, report: Report) -> ArrowCursor | JsonCurs
 
 
 def _has_value(values: pa.Array | Json) -> Flags:
-    if isinstance(values, Json):
-        return values.is_given & ~values.starts_with(N)
-    return is_present(values)
+    return values.has_value if isinstance(values, Json) else is_present(values)

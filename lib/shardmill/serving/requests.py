@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,29 +13,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.conform.conformer import Conformer
-from shardmill.conform.cursor import Maps
-from shardmill.errors import InputError, PipelineError, ShardmillError
-from shardmill.kernels.arrays import Strings, is_present, numbers_of, offsets_of
+from shardmill.conform.cursor import Walk, cursor_at
+from shardmill.conform.explode import Exploder
+from shardmill.errors import InputError, PipelineError
+from shardmill.kernels.arrays import Strings, numbers_of, offsets_of
 from shardmill.kernels.jit import Ints
 from shardmill.records.assemble import encode
 from shardmill.records.decode import with_defaults
+from shardmill.schema.feature import Column
 from shardmill.schema.paths import steps_of
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Group
-from shardmill.sources.batch import Batch, fold
+from shardmill.serving.events import SourceRules
+from shardmill.serving.sent import Sent, SentValues
+from shardmill.sources.batch import Batch
+from shardmill.sources.batch import Request as ColumnRequest
 from shardmill.sources.faults import Report
-from shardmill.sources.formats import Format
 from shardmill.sources.formats.jsonl import parse_json_lines
-from shardmill.sources.formats.parts import TypedFormat
-from shardmill.sources.json_values import ABSENT, Json, pick_members
+from shardmill.sources.json_values import Json, pick_members
 from shardmill.sources.lines import Lines
-from shardmill.sources.listing import Lister, filed_dates, list_inputs
-from shardmill.sources.reader import format_named, format_of
 from shardmill.steps.group import as_lists, latest, reject_nulls
+from shardmill.steps.step import Columns
 
 type Event = Mapping[str, Any] | str | bytes
 type Request = Event | Sequence[Event]
-_AS_GIVEN = dict.fromkeys(["from_", "expr", "format"])
+_MOST_ROWS = 1 << 17
 
 
 class RequestEncoder:
@@ -44,6 +45,7 @@ class RequestEncoder:
 
     An event is a dict or a line of JSON. It needs no label, and `where` does not apply to it.
     A request is one event; or, where the pipeline has a `group`, the list of a group's events.
+    What comes from other rows, by a join, a history or an aggregate, is sent with the event.
     """
 
     def __init__(self, pipeline: Pipeline | str | os.PathLike[str]) -> None:
@@ -53,24 +55,31 @@ class RequestEncoder:
         pipeline = pipeline.replace(sql=pipeline.sql or "duckdb")
         self._pipeline, schema = pipeline, pipeline.schema.unpacked
         self._schema = schema.only(*schema.names("input"))
-        # A history is made of other rows, so it must come with the event, under its own name.
-        self._features = {
-            name: feature.model_copy(update=_AS_GIVEN if name in pipeline.history else {})
-            for name, feature in pipeline.event_features.items()
-            if name in self._schema.features
-        }
-        group = pipeline.group
-        order = {group.order: pipeline.column(group.order)} if group else {}
-        self._columns = order | self._features
+        features = {n: f for n, f in pipeline.event_features.items() if n in self._schema.features}
+        order = (
+            {pipeline.group.order: pipeline.column(pipeline.group.order)} if pipeline.group else {}
+        )
+        self._features, self._rules = features, SourceRules(pipeline.source, pipeline.features)
+        self._sent = SentValues(pipeline, order | features, self._rules)
+        self._own = {n: c for n, c in (order | features).items() if n not in self._sent.names}
 
     def encode(self, requests: Iterable[Request]) -> list[bytes]:
-        """A serialized record for each request. What ingestion would reject is an InputError."""
+        """A serialized record for each request, or with `source.explode` for each element.
+
+        What ingestion would reject is an InputError.
+        """
         if isinstance(requests, Mapping | str | bytes):
             raise PipelineError("give a list, even for one event: encode([event])")
-        if not (given := list(requests)):
+        given, group = list(requests), self._pipeline.group
+        if group and not all(isinstance(events, list | tuple) and events for events in given):
+            raise InputError("the pipeline groups events, so each request is a list of one or more")
+        groups: list[Any] = given if group else [given]
+        columns, numbers = self._conformed([event for events in groups for event in events])
+        if not len(numbers):
             return []
-        group = self._pipeline.group
-        columns = self._grouped(given, group) if group else self._conformed(given)
+        if group:
+            owners = np.repeat(np.arange(len(groups)), [len(events) for events in groups])
+            columns = self._grouped(columns, owners[numbers], group)
         return list(encode(self._schema, columns).to_pylist())
 
     def rest_body(self, requests: Iterable[Request]) -> dict[str, Any]:
@@ -78,95 +87,59 @@ class RequestEncoder:
         records = self.encode(requests)
         return {"instances": [{"b64": base64.b64encode(record).decode()} for record in records]}
 
-    def _conformed(self, events: Sequence[Request]) -> dict[str, pa.Array]:
-        conformer = Conformer(self._pipeline, self._columns, maps=self._maps)
-        lines = Strings.of(pa.array(map(_line, events), pa.large_binary()))
-        batch = parse_json_lines(Lines.of(lines.spans()), conformer.requests)
-        self._as_in_files(batch, lines, batch.columns.keys() - conformer.spellings)
-        columns = conformer(batch)
-        for name in self._pipeline.history.keys() & self._features.keys():
-            absent = ~is_present(columns[name]) if batch.has(name) else np.ones(len(batch), bool)
-            Report(batch.faults, name)(absent, "is a history: send it as a list, if only as []")
-        if self._pipeline.group:
-            reject_nulls(columns, self._pipeline, batch.faults)
-        for fault in batch.faults.table().to_pylist()[:1]:
-            feature = f"'{fault['feature']}' " if fault["feature"] else ""
-            raise InputError(f"event {fault['row']} is refused: {feature}{fault['reason']}")
-        return columns
+    def _conformed(self, events: Sequence[Request]) -> tuple[Columns, Ints]:
+        """The rows, and the index of each one's event."""
+        if not events:
+            return {}, np.empty(0, np.int64)
+        source = self._pipeline.source
+        conformer = Conformer(self._pipeline, self._own, maps=self._rules.maps)
+        exploder = Exploder(source, [*conformer.requests, *self._sent.requests])
+        lines = Strings.of(pa.array(map(_line, events), pa.large_binary())).spans()
+        given = parse_json_lines(Lines.of(lines), exploder.requests)
+        _raise_fault(given)
+        self._rules.apply(given, Json(*lines), given.columns.keys() - conformer.spellings)
+        for path in source.explode.column if source.explode else ():
+            _require_list(path, given)
+        batches = list(exploder(given, _MOST_ROWS))
+        _raise_fault(given)
+        numbers = np.concatenate([given.numbers[:0], *(batch.numbers for batch in batches)]) - 1
+        members = pick_members(lines, self._sent.keys)[0]
+        sent, parts = Sent(members, np.bincount(numbers, minlength=len(given))), []
+        for batch in batches:
+            parts.append(conformer(batch) | self._sent(batch, sent))
+            if self._pipeline.group:
+                reject_nulls(parts[-1], self._pipeline, batch.faults)
+            _raise_fault(batch)
+        names = parts[0] if parts else ()
+        return {name: pa.concat_arrays([part[name] for part in parts]) for name in names}, numbers
 
-    def _grouped(self, groups: Sequence[Any], step: Group) -> dict[str, pa.Array]:
-        if not all(isinstance(events, list | tuple) and events for events in groups):
-            raise InputError("the pipeline groups events, so each request is a list of one or more")
-        columns = self._conformed([event for events in groups for event in events])
-        owners = np.repeat(np.arange(len(groups)), [len(events) for events in groups])
+    def _grouped(self, columns: Columns, owners: Ints, step: Group) -> Columns:
         keys = pa.table({"owner": owners, "order": columns[step.order]})
         order = numbers_of(pc.sort_indices(keys, [("owner", "ascending"), ("order", "ascending")]))
-        kept, offsets = latest(offsets_of(np.bincount(owners)), step.last or len(owners))
+        sizes = np.unique(owners, return_counts=True)[1]
+        kept, offsets = latest(offsets_of(sizes), step.last or len(owners))
         events = {
             name: with_defaults(columns[name], feature).take(order[kept])
             for name, feature in self._features.items()
         }
         return as_lists(events, offsets, self._pipeline)
 
-    def _as_in_files(self, batch: Batch, lines: Strings, declared: set[str]) -> None:
-        """Events are read as JSON, but CSV's names ignore case, and some texts are missing."""
-        objects = Json(*lines.spans())
-        lacking = {name: fold(name) for name, c in batch.columns.items() if not c.is_given.all()}
-        keys = objects.take(batch.faults.kept).member_names(most=None) if lacking else []
-        folds = {key: fold(key) for key in keys if key not in declared}
-        pairs = [
-            (k, n) for k in folds for n, folded in lacking.items() if k != n and folds[k] == folded
-        ]
-        if pairs and not any(format_.raw_rows for format_ in self._formats):
-            others = pick_members(objects, list(dict(pairs)))[0]
-            for key, name in pairs:
-                own, other = batch.columns[name], others[key]
-                lacks = ~own.is_given
-                own.starts[lacks], own.ends[lacks] = other.starts[lacks], other.ends[lacks]
-        source = self._pipeline.source
-        # Of the formats that need no declaring, CSV has all the texts that any has.
-        for text in format_named(source.format_name("") or "csv").missing_texts(source):
-            for column in batch.columns.values():
-                rows = _rows_with(column, json.dumps(text).encode())
-                if len(rows) and all(text in f.missing_texts(source) for f in self._formats):
-                    column.starts[rows] = column.ends[rows] = ABSENT
 
-    @cached_property
-    def _maps(self) -> Maps | None:
-        """In a typed source, a path goes on in a map's structs. Its keys' feature tells a map."""
-        paths = [
-            (tuple(steps_of(feature.from_ or name)), feature)
-            for name, feature in self._pipeline.features.items()
-            if feature.entries
-        ]
-        if not any(path[1:] for path, _ in paths) or not all(
-            isinstance(format_, TypedFormat) for format_ in self._formats
-        ):
-            return None
-        return {(path, len(f.shape) - 1) for path, f in paths if f.entries == "keys"}
-
-    @cached_property
-    def _formats(self) -> set[Format]:
-        """Those of the source. Its files are looked at only if an event's values depend on it."""
-        source = self._pipeline.source
-        names = [source.format_name(path) or "" for path in source.path]
-        if all(names):
-            return set(map(format_named, names))
-        try:
-            last = max(filed_dates(source, Lister()), default=None)
-            return set(map(format_of, list_inputs(source, last)))
-        except ShardmillError:
-            raise PipelineError(
-                "an event has an empty text, a map or a name in another case, which formats read "
-                f"differently, and {source.describe(None)} does not tell which the logs were: "
-                "set `source.format`"
-            ) from None
+def _require_list(path: str, batch: Batch) -> None:
+    """In the logs a row may lack it, but a caller who gets no record should know why."""
+    request, report = ColumnRequest(path, None, ""), Report(batch.faults, path)
+    lists = cursor_at(request, Walk(steps_of(path), Column(type="json")), batch, report).values
+    report(~lists.is_given, "is exploded: send it as a list, if only as []")
 
 
-def _rows_with(column: Json, spelling: bytes) -> Ints:
-    rows = np.flatnonzero(column.ends - column.starts == len(spelling))
-    found = column.data[column.starts[rows, None] + np.arange(len(spelling))]
-    return np.asarray(rows[(found == list(spelling)).all(axis=1)])
+def _raise_fault(batch: Batch) -> None:
+    if batch.faults.rejected.any():
+        fault = batch.faults.table().to_pylist()[0]
+        row, feature = fault["row"], f"'{fault['feature']}' " if fault["feature"] else ""
+        element = "" if batch.elements is None else f", element {batch.elements[row]},"
+        raise InputError(
+            f"event {batch.numbers[row] - 1}{element} is refused: {feature}{fault['reason']}"
+        )
 
 
 def _line(event: Request) -> bytes:

@@ -40,6 +40,15 @@ class Json(NamedTuple):
         """Where there is a value, if only a null."""
         return self.starts >= 0
 
+    @property
+    def has_value(self) -> Flags:
+        return self.is_given & ~self.starts_with(scan.N)
+
+    def where(self, chosen: Flags, others: Json) -> Json:
+        """These values where `chosen`, and elsewhere others of the same text."""
+        bounds = (np.where(chosen, *pair) for pair in zip(self[1:], others[1:], strict=True))
+        return Json(self.data, *bounds)
+
     def starts_with(self, byte: int) -> Flags:
         if not len(self.data):
             return self.is_given
