@@ -52,3 +52,10 @@ def one_bucket(store):
 def bucket(one_bucket):
     """A prefix of its own, without a scheme."""
     return f"{one_bucket}/{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(params=["disk", "s3"])
+def dataset(request, tmp_path):
+    """Where a dataset is to lie."""
+    is_s3 = request.param == "s3"
+    return f"s3://{request.getfixturevalue('bucket')}" if is_s3 else str(tmp_path / "out")
