@@ -23,7 +23,7 @@ from shardmill.kernels.jit import Ints
 from shardmill.schema.feature import Column
 from shardmill.schema.paths import steps_of
 from shardmill.schema.source import Source
-from shardmill.sources.batch import Batch, Parents, Request
+from shardmill.sources.batch import EXPLODE, Batch, Parents, Request
 from shardmill.sources.faults import Faults, Report
 from shardmill.sources.json_values import Json, pick_members
 
@@ -46,7 +46,7 @@ class Exploder:
         whole = Column(type="json", shape=(None,), separator=explode and explode.separator)
         whole = whole.model_copy(update={"nulls": KEEP_NULLS})
         self._lists = {
-            ".".join(steps_of(path)): Request(path, whole, "`source.explode`")
+            ".".join(steps_of(path)): Request(path, whole, EXPLODE)
             for path in (explode.column if explode else ())
         }
         self._fields: dict[str, dict[str, str]] = {name: {} for name in self._lists}

@@ -24,6 +24,8 @@ type Filed = tuple[dt.date, dt.date] | None
 
 LINE_BITS = 40
 """How many of the low bits of a row's position are its number in its split."""
+EXPLODE = "`source.explode`"
+"""The `user` of the lists that are exploded, which cannot be optional."""
 
 
 class Request(NamedTuple):
@@ -47,9 +49,10 @@ class Request(NamedTuple):
     def not_found(self, where: str, names: Iterable[str]) -> InputError:
         known = list(names)
         hint = suggest(self.path, known) or (known and f" It has {', '.join(known[:30])}.") or ""
+        way = " If the column may really be absent, declare it with `optional: true`."
         return InputError(
-            f"{where} has no column '{self.path}', which {self.user} reads.{hint} "
-            "If the column may really be absent, declare it with `optional: true`."
+            f"{where} has no column '{self.path}', which {self.user} reads.{hint}"
+            + way * (self.user != EXPLODE)
         )
 
 
