@@ -90,6 +90,7 @@ def test_values_are_looked_up_hashed_and_normalised(shop, lists):
 def test_the_dataset_gives_its_statistics_and_each_version_of_its_vocabularies(tmp_path):
     data, _ = build(tmp_path)
     extend_vocabularies(data, {"tags": ["other"]}, 100)
+    data = shardmill.load(data.store.root.path)
     assert data.statistics()["Price"].mean == 3
     assert (data.vocabularies(1), data.vocabularies()["tags"]) == (
         VOCABULARIES,

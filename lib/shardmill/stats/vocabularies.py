@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, StrictInt
 
+from shardmill.dataset.commits import commit
 from shardmill.dataset.manifest import Document
 from shardmill.dataset.selection import Selection
 from shardmill.dataset.storage import Location
@@ -76,20 +77,15 @@ class Version(Document):
         return numbered.model_dump_json(exclude={"features": absent}).encode()
 
 
-def newest_version(store: Store) -> int:
-    """0 before the first."""
-    return store.last_number("vocabularies")
-
-
 def read_version(store: Store, version: int | None = None) -> Version:
     """By default the newest."""
-    if not (version := newest_version(store) if version is None else version):
+    if not (version := _newest_version(store) if version is None else version):
         return Version()
     location = _location(store, version)
     try:
         return Version.parse(location.read(), location)
     except FileNotFoundError:
-        last = newest_version(store)
+        last = _newest_version(store)
         way = f"the newest is {last}" if last else "`shardmill vocab` makes the first"
         raise DatasetError(f"{store.root} has no vocabulary version {version}: {way}") from None
 
@@ -119,7 +115,7 @@ def extend_vocabularies(
     """
     store = counted.store
     while True:
-        last = read_version(store, version := newest_version(store))
+        last = read_version(store, version := _newest_version(store))
         groups, features, sizes = sharing(counted, last), dict(last.features), {}
         for name, values in ranked.items():
             kind = counted.schema.features[groups[name][0]].type
@@ -131,13 +127,16 @@ def extend_vocabularies(
             sizes[name] = len(known), len(extended)
         names = last.names | {feature: name for name in ranked for feature in groups[name]}
         if (features := _in_use(features, names)) == last.features:
-            return version, sizes
+            break
         new = Version(first_day=counted.days[0], last_day=counted.days[-1], features=features)
         try:
             _location(store, version + 1).write(new.to_json(), replace=False)
         except FileExistsError:
             continue  # Another run took the number, so its ids come first.
-        return version + 1, sizes
+        version += 1
+        break
+    commit(store)  # Also for a version whose writer stopped before this.
+    return version, sizes
 
 
 def remove_values(store: Store, is_removed: Callable[[str, pa.Array], Flags]) -> int:
@@ -151,7 +150,7 @@ def remove_values(store: Store, is_removed: Callable[[str, pa.Array], Flags]) ->
     related: dict[str, set[str]] = {}
     removed = set[Value]()
     for number in itertools.count(1):
-        if number > newest_version(store):  # A `vocab` may add one meanwhile.
+        if number > _newest_version(store):  # A `vocab` may add one meanwhile.
             break
         if not (location := _location(store, number)).exists():
             continue
@@ -208,6 +207,11 @@ def _in_use(features: Mapping[str, Vocabulary], names: Mapping[str, str]) -> dic
         for name, vocabulary in features.items()
         if (used_by := users.get(name))
     }
+
+
+def _newest_version(store: Store) -> int:
+    """0 before the first."""
+    return store.last_number("vocabularies")
 
 
 def _location(store: Store, version: int) -> Location:

@@ -51,8 +51,8 @@ class Batches:
         return dict(self._ids.sizes)
 
     @property
-    def version(self) -> int | None:
-        """Of the vocabularies behind `ids`. Keep it with the weights."""
+    def version(self) -> int:
+        """Of the vocabularies behind `ids`; 0 if there are none. Keep it with the weights."""
         return self._ids.version
 
     def parse(self, records: Sequence[bytes]) -> dict[str, Any]:

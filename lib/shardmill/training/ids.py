@@ -19,7 +19,7 @@ from shardmill.kernels.fingerprint import hash_buckets
 from shardmill.kernels.lookup import Lookup
 from shardmill.schema.feature import ID_TYPES
 from shardmill.schema.schema import Schema
-from shardmill.stats.vocabularies import newest_version, read_version
+from shardmill.stats.vocabularies import read_version
 from shardmill.training.options import IdRules
 
 FIRST_BIN, UNKNOWN, FIRST_KNOWN = 1, 1, 2
@@ -35,7 +35,7 @@ class IdMaker:
         self._ranks = {name: len(data.schema.features[name].shape) for name in rules}
         self._lookups: dict[str, Lookup] = {}
         self.sizes = {name: FIRST_BIN + bins for name, bins in self._bins.items()}
-        self.version = version
+        self.version = data.vocabulary if version is None else version
         if looked_up := [name for name in rules if name not in self._bins]:
             self._load(data, looked_up)
 
@@ -49,8 +49,6 @@ class IdMaker:
         return pa.RecordBatch.from_arrays(ids, names)
 
     def _load(self, data: Selection, features: list[str]) -> None:
-        if self.version is None:
-            self.version = newest_version(data.store)
         stored = read_version(data.store, self.version)
         names, lookups = stored.names_in(data.schema), {}
         for feature in features:

@@ -43,7 +43,7 @@ def check_ids_agree(inputs: Mapping[str, Any], ids: Collection[str]) -> None:
 
 
 def keras_inputs(
-    schema: Schema, features: Sequence[str] | None, lists: Lists, presence: bool, ids: IdRules = {}
+    schema: Schema, features: Sequence[str] | None, lists: Lists, presence: bool, ids: IdRules
 ) -> dict[str, Any]:
     check_lists(lists)
     bins_of(schema, ids)

@@ -27,7 +27,7 @@ class Options(Model):
     lists: Lists = "ragged"
     presence: bool = False
     ids: dict[str, Any] = {}
-    version: PositiveInt | None = None
+    version: NonNegativeInt | None = None
     class_weights: _Weights | dict[str, _Weights] = {}
 
     shuffle: bool | None = None

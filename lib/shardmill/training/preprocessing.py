@@ -170,13 +170,13 @@ def build_preprocessing(
     hashed: Mapping[str, int],
     version: int | None,
     presence: bool,
-    ids: IdRules = {},
+    ids: IdRules,
 ) -> Preprocessing:
     inputs = inputs_of(data.schema, features)
     for name in hashed.keys() & ids.keys():
         raise PipelineError(f"'{name}' is in both `hashed` and `ids`: leave it out of one")
     bins = bins_of(inputs, hashed, "hashed") | bins_of(data.schema, ids)
-    vocabularies = read_version(data.store, version)
+    vocabularies = read_version(data.store, data.vocabulary if version is None else version)
     names, owners = vocabularies.names_in(inputs), dict[str, str]()
     statistics = statistics_of(data.select("train") if "train" in data.splits else data)
     rules: dict[str, Rule] = {}
