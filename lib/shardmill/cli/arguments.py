@@ -95,6 +95,18 @@ def build_parser() -> ArgumentParser:
     _add_time(restore, "put back the builds of that time")
     restore.add_argument("--dry-run", action="store_true", help="only say what would come back")
 
+    forget = command("forget", "forget", "erase some keys' rows, and keep them out of later builds")
+    forget.add_argument("dataset", help=_DATASET)
+    forget.add_argument("--by", required=True, metavar="FEATURE", help="such as user_id")
+    forget.add_argument(
+        "--keys", required=True, metavar="FILE", help="one on each line, or a CSV with that column"
+    )
+    forget.add_argument(
+        "--now", action="store_true", help="also remove superseded and dropped builds at once"
+    )
+    forget.add_argument("--dry-run", action="store_true", help="only say what would be erased")
+    _add_spark(forget)
+
     vacuum = command("vacuum", "upkeep", "remove superseded, dropped and abandoned builds")
     vacuum.add_argument("dataset", help=_DATASET)
     vacuum.add_argument("--retain", default="7d", help="such as 12h or 30d; default: %(default)s")

@@ -68,7 +68,7 @@ def drop(arguments: Namespace) -> None:
 
 
 def restore(arguments: Namespace) -> None:
-    from shardmill.ingest.forget import holds_forgotten
+    from shardmill.ingest.forget_builds import holds_forgotten
 
     store, start, end = _stored_days(arguments)
     time, dry_run = as_time(arguments.as_of), arguments.dry_run

@@ -56,6 +56,11 @@ class Holders(NamedTuple):
     def names(self) -> list[str]:
         return [*self.owners, *self.sharers, *self.histories]
 
+    @property
+    def aligned(self) -> list[str]:
+        """The histories that lose an event when one of those does."""
+        return [name for alike in self.histories.values() for name in alike]
+
 
 def erase(
     columns: Mapping[str, pa.Array], keys: Keys, holders: Holders

@@ -22,7 +22,7 @@ from shardmill.dataset.run import now
 from shardmill.dataset.storage import Location, overlapped
 from shardmill.dataset.store import Store
 from shardmill.errors import DatasetError
-from shardmill.kernels.arrays import Spans, Strings, is_present
+from shardmill.kernels.arrays import Spans, Strings, as_flags, is_present
 from shardmill.kernels.jit import Flags, Ints
 from shardmill.kernels.siphash import SALT_BYTES, has_hashed_word, siphash
 from shardmill.schema.feature import Column
@@ -33,7 +33,7 @@ type KeyType = Literal["string", "bytes", "int64"]
 type Form = Literal[KeyType, "text"]
 
 _FOLDER = "forgotten"
-_INTEGER = r"^\s*(?:\+|(-))?0*(\d{1,19})(?:\.0*)?\s*$"
+INTEGER = r"^\s*(?:\+|(-))?0*(\d{1,19})(?:\.0*)?\s*$"
 _SHORT_NUMBER = re.compile(rb"-?\d{1,6}")
 """A log is full of these, so one is taken for a key only where it could be the key's column."""
 
@@ -89,7 +89,7 @@ class Erasure(Document):
             written = list(_as_written(key, column.type))
             forms["string"].update(written)
             forms["bytes"].update([key, *_decoded(key)] if column.type == "string" else [key])
-            if number := re.match(_INTEGER.encode(), key):
+            if number := re.match(INTEGER.encode(), key):
                 forms["int64"].add(number.expand(rb"\1\2"))
             texts.update(t for w in written for t in _escaped(w) if not _SHORT_NUMBER.fullmatch(t))
         hashes = {
@@ -135,25 +135,32 @@ class Keys:
             return self._are(values.cast(pa.large_string()), "int64")
         found = self._are(values, "bytes" if pa.types.is_large_binary(values.type) else "string")
         if self.column.type == "int64":  # The text 007 was read as 7.
-            found |= self._are(pc.replace_substring_regex(values, _INTEGER, r"\1\2"), "int64")
+            found |= self._are(pc.replace_substring_regex(values, INTEGER, r"\1\2"), "int64")
         return found
 
-    def hashes_among(self, values: pa.Array) -> Ints:
-        """A number for each distinct key among values that are all keys."""
+    def hashes_of(self, values: pa.Array) -> Ints:
+        """What stands for each value wherever it must not be kept in plain text."""
         texts = values.cast(pa.large_string()) if pa.types.is_integer(values.type) else values
-        return np.unique(siphash(_spans(texts), self.salt))
+        return siphash(_spans(texts), self.salt)
 
     def spelled_in(self, texts: pa.Array) -> Flags:
         """Which texts hold a key that no other value is likely to look like."""
         return has_hashed_word(_spans(texts), self.salt, self.hashes["text"], self.lengths)
 
-    def mentioned_in(self, lines: pa.Array) -> Flags:
-        """Which lines of a log, parsable or not, hold a key."""
-        found = self.spelled_in(lines)
+    def mentioned_in(self, lines: pa.Array) -> tuple[Flags, Flags]:
+        """Which lines of a log, parsable or not, hold a key; and which may hold one.
+
+        Those are the lines with such a number that do not name their columns, as in CSV.
+        """
+        lines, source = lines.cast(pa.large_binary()), self.column.source
+        sure, maybe = self.spelled_in(lines), np.zeros(len(lines), bool)
+        if re.search(r"\blower\(", source, re.IGNORECASE):
+            sure |= self.spelled_in(pc.ascii_lower(lines.view(pa.large_string())))
         if len(numbers := self.hashes["int64"]):
-            lines = _whole_numbers(lines.cast(pa.large_binary()), self.column.source)
-            found |= has_hashed_word(_spans(lines), self.salt, numbers, np.arange(1, 21))
-        return found
+            texts, is_named = _whole_numbers(lines, source)
+            maybe = has_hashed_word(_spans(texts), self.salt, numbers, np.arange(1, 21))
+            sure |= maybe & is_named
+        return sure, maybe
 
     def _are(self, texts: pa.Array, form: Form) -> Flags:
         known, hashes = self.hashes[form], siphash(_spans(texts), self.salt)
@@ -187,13 +194,15 @@ def read_erasures(store: Store, last: int) -> list[Erasure]:
     return overlapped(read, range(1, last + 1))
 
 
-def add_erasure(store: Store, column: KeyColumn, keys: Collection[bytes]) -> Erasure:
+def add_erasure(
+    store: Store, column: KeyColumn, keys: Collection[bytes], *, dry_run: bool = False
+) -> Erasure:
     """Store the keys' hashes, unless a `forget` that was stopped has done so already."""
     while True:
         stored = read_erasures(store, last_erasure(store))
         salt = stored[0].salt if stored else secrets.token_bytes(SALT_BYTES)
         erasure = Erasure.of(column, keys, salt)
-        if any((each.column, each.hashes) == (column, erasure.hashes) for each in stored):
+        if dry_run or any((e.column, e.hashes) == (column, erasure.hashes) for e in stored):
             return erasure
         with suppress(FileExistsError):
             _location(store, len(stored) + 1).write(erasure.to_json(), replace=False)
@@ -211,7 +220,7 @@ def _spans(texts: pa.Array) -> Spans:
 def _as_written(key: bytes, kind: KeyType) -> Iterator[bytes]:
     yield key
     if kind == "bytes":
-        yield from (key.hex().encode(), key.hex().upper().encode())
+        yield from (text.encode() for text in (key.hex(), key.hex().upper(), repr(key)[2:-1]))
         for encoded in (base64.b64encode(key), base64.urlsafe_b64encode(key)):
             yield from (encoded, encoded.rstrip(b"="))
 
@@ -239,15 +248,15 @@ def _escaped(key: bytes) -> set[bytes]:
     return {key, text.encode("latin-1", "replace"), *(t.encode() for t in (*quoted, *others))}
 
 
-def _whole_numbers(lines: pa.Array, source: str) -> pa.Array:
-    """The lines with no number that cannot be the key. One that names the column has only its."""
+def _whole_numbers(lines: pa.Array, source: str) -> tuple[pa.Array, Flags]:
+    """The lines without the numbers that cannot be the key, and which of them name its column."""
     name = re.escape(source.rpartition(".")[2].encode())
     named = rb"\b" + name + rb"""[\\"']*\s*[:=]"""
     own = pc.replace_substring_regex(
         lines, rb"(?s).*?(?:" + named + rb"""([-+\d.,\s\\"'\[]*)|$)""", rb"\1 "
     )
-    lines = pc.if_else(pc.match_substring_regex(lines, named), own, lines)
+    lines = pc.if_else(is_named := pc.match_substring_regex(lines, named), own, lines)
     # 12.0 and 012 are 12, but no part of 12.5, 12:30 or 2026-01-12 is.
     for pattern, plain in (r"(\d)\.0+\b", r"\1"), (r"\d+([-:/.]\d+)+", " "), (r"\b0+(\d)", r"\1"):
         lines = pc.replace_substring_regex(lines, pattern, plain)
-    return lines
+    return lines, as_flags(is_named)

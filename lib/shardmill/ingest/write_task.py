@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, groupby
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from shardmill.dataset.storage import Location
 from shardmill.engines.engine import Blocks, by_address
 from shardmill.ingest.blocks import sorted_cells
 from shardmill.ingest.counters import COUNTERS, Counters, write_rejects
@@ -92,12 +93,18 @@ class WriteTask(JobTask[Blocks]):
 
     def _write(self, chunks: Iterator[Spans], shard: WrittenShard) -> None:
         shard.file = f"{shard.split}-{shard.number}-{uuid.uuid4().hex}"
-        with (self.job.staged_files / shard.file).create() as stream:
-            parts = compressed((c.data for c in chunks), self.job.pipeline.output.compression)
-            shard.bytes = sum(map(stream.write, parts))
-            if self.job.run.folder.is_local and hasattr(os, "posix_fadvise"):
-                # This starts the writing to disk, so the sync before publishing waits less.
-                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        location = self.job.staged_files / shard.file
+        shard.bytes = write_shard(location, chunks, self.job.pipeline.output.compression)
+
+
+def write_shard(location: Location, chunks: Iterable[Spans], compression: str) -> int:
+    """Write the buffers of framed records. Returns the file's size."""
+    with location.create() as stream:
+        size = sum(map(stream.write, compressed((chunk.data for chunk in chunks), compression)))
+        if location.is_local and hasattr(os, "posix_fadvise"):
+            # This starts the writing to disk, so the sync before publishing waits less.
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return size
 
 
 def _framed(schema: Schema, parts: Iterator[Spans], shard: WrittenShard) -> Iterator[Spans]:

@@ -72,6 +72,11 @@ class Examples:
         """Where each key's Feature starts and ends in each record. Spare columns may follow."""
         return self._starts[: self._rows], self._ends[: self._rows]
 
+    @property
+    def bounds(self) -> tuple[Grid, Grid]:
+        """Those of `features` in the first half, and of the keys' FeatureLists in the second."""
+        return self._starts, self._ends
+
     def check(self) -> None:
         if self.damaged.any():
             raise DecodeError("a record is not a valid Example")

@@ -26,13 +26,17 @@ _BATCH_BYTES = 4 << 20
 
 def records_of(schema: Schema, cells: Iterable[Spans]) -> Iterator[tuple[Spans, int]]:
     """A shard's records as `assemble` gives them, each chunk with the number of rows in it."""
-    plain, size = schema.unpacked, schema.rows_per_record
+    plain = schema.unpacked
     chunks = (records for part in cells for records in assemble(plain, part))
-    if size == 1:
-        yield from ((records, records.size) for records in chunks)
-        return
-    waiting, held = plain.arrow_schema().empty_table(), 0
-    for rows in Decoder(plain).batches(chunks):
+    if schema.rows_per_record == 1:
+        return ((records, records.size) for records in chunks)
+    return pack(schema, Decoder(plain).batches(chunks))
+
+
+def pack(schema: Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Spans, int]]:
+    """As `records_of`, from decoded rows. Only the last record holds fewer than it could."""
+    waiting, held, size = schema.arrow_schema().empty_table(), 0, schema.rows_per_record
+    for rows in batches:
         waiting = pa.concat_tables([waiting, pa.table(rows)])
         if (held := held + rows.nbytes) >= _BATCH_BYTES:
             ready = len(waiting) // size * size

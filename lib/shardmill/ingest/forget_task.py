@@ -1,0 +1,240 @@
+"""The tasks of `forget`: finding the shards that hold keys, and writing those without them."""
+
+import uuid
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from shardmill.dataset.erase import Holders, erase, holds_key
+from shardmill.dataset.forgotten import Keys
+from shardmill.dataset.manifest import ShardEntry
+from shardmill.dataset.selection import Shard
+from shardmill.dataset.shard_reader import read_shard
+from shardmill.dataset.storage import Location
+from shardmill.ingest.write_task import write_shard
+from shardmill.kernels.arrays import (
+    Spans,
+    gathered,
+    is_list,
+    list_parts,
+    number_array,
+)
+from shardmill.kernels.hashing import hash_rows
+from shardmill.kernels.jit import Flags
+from shardmill.records.assemble import assemble
+from shardmill.records.cells import encode_cells, join_cells
+from shardmill.records.decode import Decoder, with_defaults
+from shardmill.records.disassemble import disassemble, in_parts
+from shardmill.records.examples import DecodeError
+from shardmill.records.framing import FOOTER, HEADER, add_to_checksum, frame, with_room
+from shardmill.records.packing import pack
+from shardmill.schema.evolution import Definition
+from shardmill.schema.feature import batch_rows
+from shardmill.stats.describe import describe
+from shardmill.stats.figures import Statistics
+from shardmill.stats.stored import merge
+
+
+class ShardResult(BaseModel):
+    removed: int = 0
+    changed: int = 0
+    """Rows of others that held a key, as in a history."""
+    found: set[int] = set()
+    """The hashes of the keys."""
+    built_from_keys: dict[str, set[int]] = {}
+    """By feature, the hashes of the removed rows' other values that hold a key, as a URL may."""
+    written: ShardEntry | None = None
+    statistics: Statistics = {}
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    shard: Shard
+    definition: Definition
+    target: Location | None = None
+    """The folder to write it to. Without one it is only described."""
+    rows_before: int = 0
+    """In its split."""
+    missing: Mapping[str, float] | None = None
+    """The split's share of missing values, which packed records do not tell from defaults."""
+
+
+class ShardEraser:
+    """Reads one shard. Of a record that holds no key, only the keys' features are decoded."""
+
+    def __init__(self, job: ShardJob, keys: Sequence[Keys]) -> None:
+        self._job, self._schema, self.result = job, job.definition.stored, ShardResult()
+        features, histories = self._schema.features, job.definition.history
+        holders = ((own, Holders.of(own.column, features, histories)) for own in keys)
+        self._holders = [(own, found) for own, found in holders if found.names]
+        names = (name for _, found in self._holders for name in (*found.names, *found.aligned))
+        self._names = list(dict.fromkeys(names))
+        self._is_packed = self._schema.rows_per_record > 1
+
+    def find(self, *, stops_early: bool) -> ShardResult:
+        if self._names:
+            for records in self._chunks():
+                self._search(self._key_decoder(records))
+                if stops_early and (self.result.removed or self.result.changed):
+                    break
+        return self.result
+
+    def rewrite(self) -> ShardResult:
+        """Describe the rows that stay, and write them if the job has a target."""
+        self._rows, self._checksum, self._owed = 0, 0, dict.fromkeys(self._job.missing or {}, 0.0)
+        chunks = self._packed() if self._is_packed else map(self._without_keys, self._chunks())
+        if (target := self._job.target) is None:
+            deque(chunks, maxlen=0)
+            return self.result
+        name, shard = uuid.uuid4().hex, self._job.shard
+        size = write_shard(target / name, chunks, shard.compression)
+        entry = ShardEntry(name=name, rows=self._rows, bytes=size, checksum=self._checksum)
+        self.result.written = entry
+        return self.result
+
+    def _chunks(self) -> Iterator[Spans]:
+        size = max(batch_rows(self._schema.features.values()) // self._schema.rows_per_record, 1)
+        for chunk in read_shard(self._job.shard):
+            for part in in_parts(self._schema, chunk):
+                yield from part.slices(size)
+
+    def _key_decoder(self, records: Spans) -> pa.RecordBatch:
+        try:
+            return self._decoder(records)
+        except DecodeError as error:
+            raise self._job.shard.damaged(str(error)) from None
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        """A row without a key is nobody's, though the feature's default may be a key."""
+        schema, nullable = self._schema.only(*self._names), {"default": None, "nullable": True}
+        features = {
+            name: f
+            if f.shape or f.is_required or self._is_packed
+            else f.model_copy(update=nullable)
+            for name, f in schema.features.items()
+        }
+        return Decoder(schema.model_copy(update={"features": features}))
+
+    def _search(self, rows: pa.RecordBatch) -> tuple[Flags, Flags]:
+        """Which rows have to go, and which others hold a key."""
+        gone, held = np.zeros((2, len(rows)), bool)
+        for keys, holders in self._holders:
+            for name in holders.names:
+                if (has_key := holds_key(rows[name], keys)).any():
+                    gone, held = gone | has_key & (name in holders.owners), held | has_key
+                    values = _leaves(rows[name].filter(has_key))
+                    self.result.found.update(keys.hashes_of(values)[keys.among(values)].tolist())
+        self.result.removed += int(gone.sum())
+        self.result.changed += int((held & ~gone).sum())
+        return gone, held & ~gone
+
+    def _erased(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+        columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+        for keys, holders in self._holders:
+            columns = erase(columns, keys, holders)[0]
+        return columns
+
+    def _without_keys(self, records: Spans) -> Spans:
+        """The records that stay, in a buffer that is a TFRecord if they are to be written."""
+        if self._job.target:
+            gone, changed = self._search(rows := self._key_decoder(records))
+            if gone.any():
+                self._note_values(self._decode_texts(records.take(gone)))
+            if changed.any():
+                records = self._replaced(records, changed, self._erased(rows.filter(changed)))
+            records = _copied(records.take(~gone))
+        if records.size:
+            self._describe(disassemble(self._schema, records).spans())
+            self._checksum = add_to_checksum(self._checksum, records)
+        return records
+
+    def _replaced(self, records: Spans, rows: Flags, columns: Mapping[str, pa.Array]) -> Spans:
+        """The records, with new values of some features in some rows."""
+        others = [name for name in self._schema.features if name not in columns]
+        cells = encode_cells(self._schema.only(*columns), columns).spans()
+        if others:
+            rest = disassemble(self._schema.only(*others), records.take(rows))
+            cells = join_cells(cells, rest.spans())
+        new = assemble(self._schema.only(*columns, *others), cells)
+        both = gathered([records, *new]).spans()
+        order = np.where(rows, records.size + rows.cumsum() - 1, np.arange(records.size))
+        frame(framed := with_room(both.take(order)))
+        return framed
+
+    def _packed(self) -> Iterator[Spans]:
+        """Only a shard's last record may hold fewer rows, so all are packed again."""
+        rows = map(self._remaining, map(Decoder(self._schema), self._chunks()))
+        if self._job.target is None:
+            deque(rows, maxlen=0)
+        for records, _ in pack(self._schema, rows):
+            frame(records)
+            self._checksum = add_to_checksum(self._checksum, records)
+            yield records
+
+    def _remaining(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        gone, changed = self._search(rows)
+        if gone.any():
+            self._note_values(rows.filter(gone))
+            rows = rows.filter(~gone)
+        if changed.any():
+            features = self._schema.features
+            columns = [with_defaults(v, features[n]) for n, v in self._erased(rows).items()]
+            rows = pa.RecordBatch.from_arrays(columns, schema=rows.schema)
+        if len(rows):
+            columns_ = {name: self._as_built(name, rows[name]) for name in rows.schema.names}
+            self._describe(encode_cells(self._schema.unpacked, columns_).spans())
+        return rows
+
+    def _as_built(self, name: str, values: pa.Array) -> pa.Array:
+        """With as many of the defaults missing as the split's statistics said."""
+        feature, share = self._schema.features[name], (self._job.missing or {}).get(name)
+        if not share or feature.nullable:
+            return values
+        default = hash_rows([with_defaults(pa.nulls(1, values.type), feature)], 1)
+        self._owed[name] += share * len(values)
+        rows = np.flatnonzero(hash_rows([values], len(values)) == default)
+        rows = rows[: max(round(self._owed[name]), 0)]
+        self._owed[name] -= len(rows)
+        return values.take(number_array(every := np.arange(len(values)), ~np.isin(every, rows)))
+
+    def _describe(self, cells: Spans) -> None:
+        before = round((self._job.rows_before + self._rows) / cells.size)
+        found = describe(self._schema.unpacked, cells, before)
+        self.result.statistics = merge([self.result.statistics, found])
+        self._rows += cells.size
+
+    def _decode_texts(self, records: Spans) -> pa.RecordBatch:
+        texts = (name for name, f in self._schema.features.items() if f.dtype.kind == "O")
+        return self._text_decoder(records) if any(texts) else pa.record_batch({})
+
+    @cached_property
+    def _text_decoder(self) -> Decoder:
+        texts = (name for name, f in self._schema.features.items() if f.dtype.kind == "O")
+        return Decoder(self._schema.only(*texts))
+
+    def _note_values(self, removed: pa.RecordBatch) -> None:
+        for name in removed.schema.names:
+            if name not in self._names and self._schema.features[name].dtype.kind == "O":
+                values = _leaves(removed[name])
+                for keys, _ in self._holders:
+                    if (has_key := keys.spelled_in(values)).any():
+                        noted = self.result.built_from_keys.setdefault(name, set())
+                        noted.update(keys.hashes_of(values)[has_key].tolist())
+
+
+def _leaves(values: pa.Array) -> pa.Array:
+    while is_list(values.type):
+        values = list_parts(values)[1]
+    return values
+
+
+def _copied(records: Spans) -> Spans:
+    """With their lengths and checksums, into a buffer that holds nothing else."""
+    data, offsets = Spans(records.data, records.starts - HEADER, records.ends + FOOTER).gather()
+    return Spans(data, offsets[:-1] + HEADER, offsets[1:] - FOOTER)
