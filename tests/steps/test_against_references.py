@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import shardmill
 from shardmill.ingest import shuffle, sort, stages
+from shardmill.steps.step import with_key_starts
 from shardmill.steps.window import Lookback, Window
 
 DAY_MS, FIRST_MS = 86_400_000, 1_767_225_600_000
@@ -170,9 +171,10 @@ def test_history_is_the_same_wherever_a_batch_ends(events, last, span, known_at,
         for n, (key, ts, counts, known) in enumerate(sorted(events))
     ]
     table = pa.RecordBatch.from_pylist(rows, pa.schema(dict.fromkeys(rows[0], pa.int64())))
-    window = Window(["key"], "ts", Lookback("value", last, span, known_at))
+    window = Window("ts", Lookback("value", last, span, known_at))
     batches = [table.slice(at, size) for at in range(0, len(table), size)]
-    recalled = [row for b in batches for row in window.lists(b, [True] * len(b)).to_pylist()]
+    lists = (window(b, starts, [True] * len(b)) for b, starts in with_key_starts(batches, ["key"]))
+    recalled = [row for some in lists for row in some.to_pylist()]
     assert recalled == [
         [
             other["value"]

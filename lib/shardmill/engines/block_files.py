@@ -9,25 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.engines.engine import Blocks
-from shardmill.errors import SetupError
 from shardmill.kernels.arrays import Strings, empty, offsets_of
-from shardmill.kernels.jit import Bytes
+from shardmill.kernels.spill import append
 
 _LOADED_BYTES = 8 << 20
-
-
-def append(file: IO[bytes], data: Bytes | pa.Buffer) -> int:
-    """Add to a temporary file. Returns where the data starts."""
-    try:
-        start = file.seek(0, os.SEEK_END)
-        file.write(memoryview(data))
-        file.flush()
-    except OSError as error:
-        raise SetupError(
-            f"cannot write the shuffle's temporary files ({error.strerror}): make room, or name "
-            "a larger disk in TMPDIR, or on Spark in `spark.local.dir`"
-        ) from None
-    return start
 
 
 def store(blocks: pa.RecordBatch, file: IO[bytes], number: int) -> pa.RecordBatch:

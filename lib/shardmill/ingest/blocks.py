@@ -25,7 +25,9 @@ _MOST_HELD_BYTES = 256 << 20
 def arrow_blocks(rows: pa.RecordBatch, partitions: Ints, rank: int = 0) -> pa.RecordBatch:
     """The rows of one partition keep their order. `sort.read_rows` reads a block."""
     if np.ptp(partitions):
-        order = np.argsort(partitions, kind="stable")
+        # NumPy has a radix sort for narrow integers.
+        narrow = np.result_type(*map(np.min_scalar_type, (partitions.min(), partitions.max())))
+        order = np.argsort(partitions.astype(narrow), kind="stable")
         rows, partitions = rows.take(order), partitions[order]
     most = max(2 * BLOCK_BYTES * len(rows) // max(rows.nbytes, 1), 1)
     starts = np.flatnonzero(np.diff(partitions, prepend=-1)).tolist()

@@ -1,7 +1,9 @@
 """Where a task's rows go next, and the task that runs a step on a partition of them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +19,8 @@ from shardmill.ingest.sort import Sorter, concatenated, read_rows
 from shardmill.kernels.arrays import Strings, is_present, number_array, numbers_of
 from shardmill.kernels.hashing import hash_rows, scrambled
 from shardmill.records.cells import encode_cells, join_cells
+from shardmill.steps.derived import DerivedStep
+from shardmill.steps.look_back import LookBackStep
 from shardmill.steps.step import (
     CELLS,
     ID,
@@ -31,6 +35,8 @@ from shardmill.steps.step import (
 )
 
 _HASH = "hash of the key"
+_OWN, _EARLIER = range(2)
+"""The ranks of blocks. Earlier days' rows are many and narrow, so they are sorted apart."""
 _MOST_BUFFERED_BYTES, _SORTED_BYTES = 48 << 20, 128 << 20
 
 
@@ -49,28 +55,36 @@ class ToStep:
     """Sends all rows of one key to one partition."""
 
     def __init__(self, step: Step, partitions: int, _: Counters) -> None:
-        self._key, self._partitions = step.key, partitions
-        self._buffered: list[pa.RecordBatch] = []
+        self._step, self._partitions = step, partitions
+        self._buffered: dict[int, list[pa.RecordBatch]] = defaultdict(list)
         self._room = self._capacity = min(partitions * BLOCK_BYTES, _MOST_BUFFERED_BYTES)
 
     def write(self, rows: pa.RecordBatch) -> Blocks:
-        self._buffered.append(rows)
-        self._room -= rows.nbytes
+        step, parts = self._step, {_OWN: rows}
+        if step.days and not (is_own := is_of_the_day(rows)).all():
+            events = rows.select(list(dict.fromkeys([*step.event_columns, *step.order])))
+            earlier = where(events, ~is_own & is_present(rows[step.key[0]]))
+            parts = {_OWN: where(rows, is_own), _EARLIER: earlier}
+        for rank, part in parts.items():
+            if len(part):
+                self._buffered[rank].append(part)
+                self._room -= part.nbytes
         if self._room <= 0:
             yield from self.flush()
 
     def flush(self) -> Blocks:
-        if not self._buffered:
-            return
-        rows, self._buffered, self._room = concatenated(self._buffered), [], self._capacity
-        keys = rows.select(self._key).columns
-        # Rows with no key need no company, and must not all burden one task.
-        has_key = np.logical_and.reduce(list(map(is_present, keys)))
-        hashes = hash_rows(keys, len(rows))
-        if not has_key.all():
-            hashes = np.where(has_key, hashes, scrambled(numbers_of(rows[POSITION]), 0))
-        rows = with_columns(rows, {_HASH: number_array(hashes)})
-        yield arrow_blocks(rows, hashes % self._partitions)
+        self._room = self._capacity
+        for rank in list(self._buffered):
+            rows = concatenated(self._buffered.pop(rank))
+            keys = rows.select(self._step.key).columns
+            is_hashed = isinstance(self._step, LookBackStep)
+            hashes = numbers_of(keys[0]) if is_hashed else hash_rows(keys, len(rows))
+            # Rows with no key need no company, and must not all burden one task.
+            if any(values.null_count for values in keys):
+                has_key = np.logical_and.reduce(list(map(is_present, keys)))
+                hashes = np.where(has_key, hashes, scrambled(numbers_of(rows[POSITION]), 0))
+            rows = rows if is_hashed else with_columns(rows, {_HASH: number_array(hashes)})
+            yield arrow_blocks(rows, hashes % self._partitions, rank)
 
 
 class ToShards:
@@ -95,27 +109,43 @@ class ToShards:
         yield from ()
 
 
+def passes(steps: Sequence[Step]) -> list[list[Step]]:
+    """The steps with a key, for each shuffle. Neighbours that sort alike share one."""
+    keyed = (step for step in steps if step.key)
+    return [list(alike) for _, alike in groupby(keyed, lambda step: (step.key, step.order))]
+
+
 @dataclass(frozen=True)
 class StepTask(JobTask[Blocks]):
-    step: Step
+    """Runs one of the `passes`. Earlier days' rows end at a step that looks back."""
+
+    steps: Sequence[Step]
     output: Output
-    keeps_earlier_days: bool = False
+    unused: bool = False
 
     def run(self, blocks: Blocks) -> Blocks:
-        counters = Counters()
-        writer = self.output(counters)
+        counters, steps = Counters(), [self.steps] if isinstance(self.steps, Step) else self.steps
+        writer, first = self.output(counters), steps[0]
+        by = [*first.key, *first.order]
         # Numbers are quicker to compare than the keys, which then only part the rare equal hashes.
-        with Sorter([_HASH, *self.step.key, *self.step.order], _SORTED_BYTES) as sorter:
+        by = by if isinstance(first, LookBackStep) else [_HASH, *by]
+        with Sorter(by, _SORTED_BYTES) as own, Sorter(by, _SORTED_BYTES // 2) as earlier:
             for batch in blocks:
                 if (are_counters := numbers_of(batch["partition"]) == COUNTERS).any():
                     yield batch.filter(are_counters)
-                for block in each_block([where(batch, ~are_counters)]):
-                    sorter.add(read_rows(block), block.size)
-            for rows in applied([self.step], sorter.sorted(), counters):
-                kept = where(rows, is_of_the_day(rows) | self.keeps_earlier_days)
-                if len(kept):
-                    yield from writer.write(kept)
+                others = where(batch, ~are_counters)
+                for rank, block in zip(
+                    numbers_of(others["rank"]), each_block([others]), strict=True
+                ):
+                    (earlier if rank == _EARLIER else own).add(read_rows(block), block.size)
+            batches = own.sorted()
+            if isinstance(first, LookBackStep):
+                batches, steps = first.apply(batches, earlier.sorted()), steps[1:]
+            for rows in applied(steps, batches, counters):
+                yield from writer.write(rows)
+                yield from counters.late_rejects()
         yield from writer.flush()
+        yield from counters.late_rejects()
         yield counters.block()
 
 
@@ -130,5 +160,9 @@ def applied(steps: Sequence[Step], batches: Rows, counters: Counters) -> Rows:
             yield batch
 
     for step in steps:
-        batches = counted(step.apply(counted(batches, step, 1)), step, -1)
+        given = counted(batches, step, 1)
+        if isinstance(step, DerivedStep):
+            batches = counted(step.apply(given, counters.count_late), step, -1)
+        else:
+            batches = counted(step.apply(given), step, -1)
     return batches

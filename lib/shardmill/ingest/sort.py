@@ -9,10 +9,10 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from shardmill.engines.block_files import append
-from shardmill.kernels.arrays import numbers_of, single_chunk
+from shardmill.kernels.arrays import single_chunk
+from shardmill.kernels.sorting import sort_order as sort_order
+from shardmill.kernels.spill import append
 
 _BATCH_BYTES = 8 << 20
 _CHUNKS_PER_RUN, _MERGED_CHUNKS = 320, 128
@@ -26,7 +26,7 @@ class Sorter(ExitStack):
 
     def __init__(self, by: Sequence[str], run_bytes: int) -> None:
         super().__init__()
-        self._by, self._run_bytes = list(by), run_bytes
+        self._by, self._run_bytes = list(dict.fromkeys(by)), run_bytes
         self._held: list[pa.RecordBatch] = []
         self._held_bytes = 0
         self._chunks: list[tuple[int, int]] = []
@@ -63,7 +63,7 @@ class Sorter(ExitStack):
             yield from _taken(rows, self._order(rows), batch_bytes)
 
     def _order(self, rows: pa.RecordBatch) -> np.ndarray:
-        return numbers_of(pc.sort_indices(rows, [(name, "ascending") for name in self._by]))
+        return sort_order(rows, self._by)
 
     @cached_property
     def _file(self) -> IO[bytes]:
@@ -95,7 +95,7 @@ def concatenated(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
     first, *others = parts = list(batches)
     if all(part.schema == first.schema for part in others):
         return pa.concat_batches(parts) if others else first
-    table = pa.concat_tables(map(pa.table, parts), promote_options="default")
+    table = pa.concat_tables(map(pa.table, parts), promote_options="permissive")
     return pa.record_batch(list(map(single_chunk, table.columns)), table.schema)
 
 

@@ -43,18 +43,20 @@ def hash_text(text: str, seed: int) -> int:
     return int(xxh64(Strings.of(pa.array([text.encode(errors="replace")])).spans(), seed)[0])
 
 
-def hash_rows(columns: Iterable[pa.Array], count: int) -> Ints:
+def hash_rows(columns: Iterable[pa.Array], count: int, seed: int = 0) -> Ints:
     """Equal for equal rows. Structs, maps and decimals count only by whether they are null."""
     hashes = np.zeros(count, np.int64)
     for values in columns:
-        hashes = scrambled(hashes + np.where(is_present(values), _as_numbers(values), _P1), 1)
+        numbers = _as_numbers(values, seed)
+        hashes += np.where(is_present(values), numbers, _P1) if values.null_count else numbers
+        hashes = scrambled(hashes, seed + 1)
     return hashes
 
 
-def _as_numbers(values: pa.Array) -> Ints | int:
+def _as_numbers(values: pa.Array, seed: int) -> Ints | int:
     kind = values.type
     if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-        return xxh64(Strings.of(values).spans(), 0)
+        return xxh64(Strings.of(values).spans(), seed)
     if is_list(kind):
         offsets, items = list_parts(values)
         ranks = np.arange(len(items)) - offsets[:-1].repeat(np.diff(offsets))

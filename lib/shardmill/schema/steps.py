@@ -107,10 +107,15 @@ class Aggregate(Keyed):
         """Whether it has no result over no events."""
         return self.op not in ("count", "sum")
 
+    @property
+    def needs_values(self) -> bool:
+        """Otherwise `of` says only which rows are events."""
+        return self.op not in ("count", "since_last")
+
     def feature(self, of: Column | None) -> Feature:
         """How the result is stored. Raises a ValueError for an `of` that has no such result."""
         kind = "int64" if self.op == "count" else "float32"
-        if of and self.op not in ("count", "since_last"):
+        if of and self.needs_values:
             is_extreme = self.op in ("min", "max")
             if of.dtype.kind == "O" or (of.type == "timestamp" and not is_extreme):
                 raise ValueError(f"a {self.op} needs numbers, and '{self.of}' is a {of.type}")
@@ -122,7 +127,7 @@ class Aggregate(Keyed):
 
     @model_validator(mode="after")
     def _check_op(self) -> Aggregate:
-        if not self.of and self.op not in ("count", "since_last"):
+        if self.needs_values and not self.of:
             raise ValueError(f"`op: {self.op}` needs `of`, the column to take it of")
         if self.fill is not None and not self.is_nullable:
             raise ValueError(f"a {self.op} is never missing: leave out `fill`")

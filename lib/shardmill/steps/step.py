@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.kernels.arrays import as_flags, is_present, number_array, numbers_of
+from shardmill.kernels.hashing import hash_rows
 from shardmill.kernels.jit import Flags, Ints
 from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.faults import Faults
@@ -23,10 +24,16 @@ CELLS = "cells"
 """The row's own features, already encoded."""
 POSITION = "position"
 """Rises through the input, to break ties."""
-EARLIER_DAY = "earlier day"
-"""0 for a row of the day being built. Rows that steps only look back at have their day's number."""
+DAY = "day"
+"""0 for a row of the day being built, and -k for one of k days earlier. Only with a look-back."""
+EARLIER_DAY = DAY
+ELEMENT = "element"
+"""The row's index in the list that it came from. Only with `explode`."""
+ORIGIN, LINE = "origin", "line"
+"""Where a row came from, if a step may reject it. See `places` in `ingest/counters.py`."""
 FEATURE = "feature "
 """A column that is named so, and then as a feature, holds a feature that a step has made."""
+_UNSIGNED = np.uint64(0x2545F4914F6CDD1D)
 
 
 class Step(ABC):
@@ -40,7 +47,11 @@ class Step(ABC):
     name: str | None = None
     """Under which the row accounts show what it removes."""
     days = 0
-    """How many earlier days' rows it needs. The steps before it get those too."""
+    """How many earlier days' rows it needs."""
+    event_columns: list[str]
+    """With `days`: what those rows must bring, of the columns that `prepare` returns."""
+    rejects = False
+    """Whether `apply` may reject rows, so that they must bring their ORIGIN and LINE."""
     added_bytes = 0
     """About how much it adds to each row."""
 
@@ -52,7 +63,9 @@ class Step(ABC):
         self.columns = list(self._sorted_by)
         """The features and `source.types` that `prepare` needs."""
         self.key = list(map(sort_column, dict.fromkeys(by)))
-        self.order = [sort_column(order), POSITION, ID] if order else [POSITION, ID]
+        ties = [DAY] * bool(pipeline.days_looked_back) + [POSITION]
+        ties += [ELEMENT] * bool(pipeline.source.explode) + [ID]
+        self.order = [sort_column(order), *ties] if order else ties
 
     @classmethod
     def of(cls, pipeline: Pipeline, model: Any) -> list[Step]:
@@ -84,23 +97,47 @@ def sortable(values: pa.Array) -> pa.Array:
     return number_array(bits ^ (bits >> 63 & np.iinfo(np.int64).max), is_present(values))
 
 
+def hashed_key(columns: Sequence[pa.Array]) -> tuple[pa.Array, pa.Array]:
+    """128 bits for each row, which are null if a part is. Stored look-back rows depend on them."""
+    parts: list[pa.Array] = []
+    for values in map(sortable, columns):
+        if pa.types.is_integer(values.type):
+            numbers = numbers_of(values)
+            if numbers.dtype == np.uint64:  # 2**64 - 1 is not -1.
+                numbers = numbers ^ (numbers >> np.uint64(63)) * _UNSIGNED
+            values = number_array(numbers.astype(np.int64, copy=False))
+        parts.append(values)
+    present = np.logical_and.reduce(list(map(is_present, columns)))
+    high, low = (number_array(hash_rows(parts, len(present), seed), present) for seed in (0, 2))
+    return high, low
+
+
 def key_starts(rows: pa.RecordBatch, key: Sequence[str]) -> Flags:
     """Which rows differ in key from the row before. A row with a null in its key always does."""
     same = (as_flags(pc.equal(rows[name][1:], rows[name][:-1])) for name in key)
     return np.append(True, ~np.logical_and.reduce(list(same)))
 
 
+class KeyStarts:
+    """As `key_starts`, for one batch after another, where a key may go on in the next."""
+
+    def __init__(self, key: Sequence[str]) -> None:
+        self._key = key
+        self._last: pa.RecordBatch | None = None
+
+    def __call__(self, batch: pa.RecordBatch) -> Flags:
+        keys, starts = batch.select(self._key), key_starts(batch, self._key)
+        if self._last is not None:
+            starts[0] = key_starts(pa.concat_batches([self._last, keys[:1]]), self._key)[1]
+        self._last = keys[-1:]
+        return starts
+
+
 def with_key_starts(
     batches: Iterable[pa.RecordBatch], key: Sequence[str]
 ) -> Iterator[tuple[pa.RecordBatch, Flags]]:
-    """As `key_starts`, where a key may go on from one batch to the next."""
-    last = None
-    for batch in filter(len, batches):
-        keys, starts = batch.select(key), key_starts(batch, key)
-        if last is not None:
-            starts[0] = key_starts(pa.concat_batches([last, keys[:1]]), key)[1]
-        last = keys[-1:]
-        yield batch, starts
+    starts = KeyStarts(key)
+    return ((batch, starts(batch)) for batch in filter(len, batches))
 
 
 def with_columns(rows: pa.RecordBatch, columns: Mapping[str, pa.Array]) -> pa.RecordBatch:
@@ -112,9 +149,9 @@ def where(rows: pa.RecordBatch, kept: Flags) -> pa.RecordBatch:
 
 
 def is_of_the_day(rows: pa.RecordBatch) -> Flags:
-    if EARLIER_DAY not in rows.schema.names:
+    if DAY not in rows.schema.names:
         return np.ones(len(rows), bool)
-    return np.asarray(numbers_of(rows[EARLIER_DAY]) == 0)
+    return np.asarray(numbers_of(rows[DAY]) == 0)
 
 
 def made_features(rows: pa.RecordBatch) -> Columns:

@@ -1,6 +1,5 @@
 """The latest events of a key, from one pass over rows that are sorted by key and time."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,9 @@ import pyarrow as pa
 
 from shardmill.kernels.arrays import empty, is_present, list_array, number_array, numbers_of
 from shardmill.kernels.jit import Flags, Ints, OutInts, kernel
-from shardmill.steps.step import key_starts
+from shardmill.kernels.sorting import sort_order
+
+_TIME, _VALUE, _KNOWN, _NUMBER = "time", "value", "known", "number"
 
 
 class Lookback(NamedTuple):
@@ -24,47 +25,64 @@ class Lookback(NamedTuple):
 class Window:
     """Gives each row the latest values of its key from strictly before its time, oldest first.
 
-    It holds no more of the past than the next rows can need, however long a key goes on. A row
-    with no key or time has an empty list, and is in none.
+    It holds no more of the past than the next rows can need, however long a key goes on.
     """
 
-    def __init__(self, by: Sequence[str], time: str, lookback: Lookback) -> None:
-        self._by, self._time, self._lookback = by, time, lookback
-        self._held: pa.RecordBatch | None = None
+    def __init__(self, time: str, lookback: Lookback) -> None:
+        self._time, self._lookback, self._count = time, lookback, 0
+        self._held: list[pa.RecordBatch] = []
+        self._unknown: list[tuple[Ints, pa.RecordBatch]] = []
+        """Of each batch, the events that are not known yet, sorted by when they will be."""
 
-    def lists(self, batch: pa.RecordBatch, wanted: Flags) -> pa.Array:
-        """For the next batch. Rows that are not `wanted` are events, but get empty lists."""
-        values, last, span, known_at = self._lookback
-        names = [*self._by, self._time, values, known_at or self._time]
-        rows = batch.select(list(dict.fromkeys(names)))
-        rows = rows if self._held is None else pa.concat_batches([self._held, rows])
-        is_keyed = np.logical_and.reduce(
-            [is_present(rows[name]) for name in (*self._by, self._time)]
+    def __call__(self, batch: pa.RecordBatch, starts: Flags, wanted: Flags) -> pa.Array:
+        """For the `wanted` rows of the next batch, whose keys change at `starts`."""
+        _, last, span, known_at = self._lookback
+        rows = self._with_held(batch, starts)
+        held = np.zeros(len(rows) - len(batch), bool)
+        starts, wanted = np.append(held, starts), np.append(held, wanted)
+        events = np.flatnonzero(is_present(rows[_VALUE]) & is_present(rows[_KNOWN]))
+        times, firsts = (
+            numbers_of(rows[_TIME]),
+            np.maximum.accumulate(np.arange(len(rows)) * starts),
         )
-        events = np.flatnonzero(is_keyed & is_present(rows[values]) & is_present(rows[names[-1]]))
+        known = np.maximum(times, numbers_of(rows[_KNOWN]))[events]
+        if known_at:
+            keys = pa.record_batch([firsts[events], known], ["key", _KNOWN])
+            due = sort_order(keys, keys.schema.names)
+            events, known = events[due], known[due]
 
-        times = np.where(is_keyed, numbers_of(rows[self._time]), 0)
-        new_key = key_starts(rows, self._by) | ~is_keyed
-        new_key[1:] |= ~is_keyed[:-1]
-        firsts = np.maximum.accumulate(np.arange(len(rows)) * new_key)
-        known = np.maximum(times, numbers_of(rows[names[-1]]))[events]
-        due = np.lexsort([known, firsts[events]]) if known_at else np.arange(len(events))
-
-        wanted = np.append(np.zeros(len(rows) - len(batch), bool), wanted)
-        offsets, room = np.zeros(len(rows) + 1, np.int64), empty(len(events))
-        chosen = empty(min(last, len(events)) * int(wanted.sum()))
-        arrays = times, firsts, wanted, events[due], known[due]
+        size = np.count_nonzero(wanted)
+        offsets, room = np.zeros(size + 1, np.int64), empty(len(events))
+        chosen = empty(min(last, len(events)) * size)
+        arrays = times, firsts, wanted, events, known
         start, end = _look_back(*arrays, last, -1 if span is None else span, room, offsets, chosen)
 
         # Later rows need the last row's list, and the events that it could not know yet. Of those
         # that tie with it, the latest will do.
-        is_waiting = (events >= firsts[-1]) & (known >= times[-1])
-        ties, later = (
-            events[is_waiting & test] for test in (known == times[-1], known > times[-1])
-        )
-        self._held = rows.take(np.sort(np.concatenate([room[start:end], ties[-last:], later])))
-        items = rows[values].take(number_array(chosen[: offsets[-1]]))
-        return list_array(offsets[-len(batch) - 1 :], items)
+        is_last_key = events >= firsts[-1]
+        ties, later = events[is_last_key & (known == times[-1])], is_last_key & (known > times[-1])
+        self._held = [rows.take(np.append(room[start:end], ties[-last:]))]
+        if later.any():
+            self._unknown.append((known[later], rows.take(events[later])))
+        return list_array(offsets, rows[_VALUE].take(number_array(chosen[: offsets[-1]])))
+
+    def _with_held(self, batch: pa.RecordBatch, starts: Flags) -> pa.RecordBatch:
+        """The batch, after those events of its first key that it may need."""
+        values, _, _, known_at = self._lookback
+        numbers, self._count = np.arange(len(batch)) + self._count, self._count + len(batch)
+        columns = [batch[self._time], batch[values], batch[known_at or self._time], numbers]
+        rows = pa.record_batch(columns, [_TIME, _VALUE, _KNOWN, _NUMBER])
+        end = int(np.argmax(starts)) if starts.any() else len(batch)
+        unknown, self._unknown = self._unknown, []
+        if not end:
+            return rows
+        held, until = self._held, numbers_of(rows[_TIME])[end - 1]
+        for known, events in unknown:
+            if count := int(np.searchsorted(known, until)):
+                held.append(events[:count])
+            if count < len(known) and end == len(batch):
+                self._unknown.append((known[count:], events[count:] if count else events))
+        return pa.concat_batches([pa.concat_batches(held).sort_by(_NUMBER), rows])
 
 
 @kernel
@@ -84,7 +102,7 @@ def _look_back(
 
     `room[start:end]` holds the latest of those known so far, in order. Returns its last bounds.
     """
-    start = end = due = 0
+    start = end = due = done = 0
     for row in range(len(times)):
         if firsts[row] == row:
             start = end
@@ -97,7 +115,8 @@ def _look_back(
             room[at], due, start = events[due], due + 1, max(start, end - last)
         while span >= 0 and start < end and times[room[start]] < times[row] - span:
             start += 1
-        offsets[row + 1] = offsets[row] + (end - start) * wanted[row]
-        for item in range(offsets[row + 1] - offsets[row]):
-            chosen[offsets[row] + item] = room[start + item]
+        if wanted[row]:
+            for item in range(end - start):
+                chosen[offsets[done] + item] = room[start + item]
+            offsets[done + 1], done = offsets[done] + end - start, done + 1
     return start, end
