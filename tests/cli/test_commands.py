@@ -50,7 +50,8 @@ def test_files_and_info_follow_the_selection(cli, mill, dataset):
     assert facts["splits"] == {
         "eval": {"rows": rows, "shards": 1, "bytes": Path(path).stat().st_size}
     }
-    assert facts["rows"] == {"read": 21, "written": 20, "filtered": 0, "rejected": 1, "removed": {}}
+    counts = {"read": 21, "written": 20, "filtered": 0, "rejected": 1}
+    assert facts["rows"] == counts | {"removed": {}, "joins": {}}
     assert "42 read, 40 written" in cli("info", dataset).out
 
 

@@ -83,7 +83,7 @@ def test_a_changed_pipeline_rebuilds_only_the_days_that_are_forced(days):
     for day in (1, 2):
         days.publish(day, [day, -day])
     days.define(where="id > 0")
-    assert days.daily().days == {1: "up_to_date", 2: "up_to_date"}
+    assert days.daily().days == {1: "stale", 2: "stale"}
     assert days.daily("--force", "--from", "2026-01-02").days == {2: "built"}
     assert days.ids() == [-1, 1, 2]
 

@@ -33,7 +33,8 @@ def daily(arguments: Namespace) -> None:
     pipeline = _overridden_pipeline(arguments)
     start, end = as_day(arguments.start), as_day(arguments.end)
     with LazySpark(arguments.master, dict(arguments.conf)) as spark:
-        job = Daily(pipeline, spark, start, end, arguments.force, _allowed(arguments))
+        allowed = _allowed(arguments)
+        job = Daily(pipeline, spark, start, end, arguments.force, allowed, arguments.stale)
         plan, outcomes = job.plan(), []
         for outcome in plan if arguments.dry_run else job.build(plan):
             outcomes.append(outcome)
@@ -41,8 +42,11 @@ def daily(arguments: Namespace) -> None:
                 say(summary(outcome.manifest, pipeline.output_path))
             elif outcome.status == "failed":
                 say(f"{outcome.day} failed: {outcome.reason}")
+    outcomes.sort(key=lambda outcome: outcome.day)
     with suppress(BrokenPipeError):  # The exit status must still tell of a failure.
         print(json.dumps(_facts(outcomes), indent=2) if arguments.json else _table(outcomes))
+    if stale := sum(outcome.status == "stale" and not outcome.is_kept for outcome in outcomes):
+        say(f"To build the {stale:,} stale day{'s' * (stale != 1)} again, pass --stale.")
     if failed := sum(outcome.status == "failed" for outcome in outcomes):
         raise ShardmillError(f"{failed:,} of {len(outcomes):,} days failed")
 
@@ -57,6 +61,7 @@ def _facts(outcomes: list[Outcome]) -> dict[str, Any]:
         "counts": {status: counts[status] for status in get_args(Status.__value__)},
         "days": [
             {"day": str(outcome.day), "status": outcome.status, "reason": outcome.reason or None}
+            | {"changes": list(map(str, outcome.changes))}
             | (outcome.manifest.model_dump(include={"run", "rows"}) if outcome.manifest else {})
             for outcome in outcomes
         ],
@@ -64,10 +69,14 @@ def _facts(outcomes: list[Outcome]) -> dict[str, Any]:
 
 
 def _table(outcomes: list[Outcome]) -> str:
-    """A line for each day with news, and one for each stretch of days without."""
+    """A line for each day with news of its own, and one for each stretch of other days."""
 
     def stretch(outcome: Outcome) -> object:
-        if outcome.status == "up_to_date":
+        has_news = outcome.status in ("built", "due") and outcome.cause in (
+            "missing",
+            "input changed",
+        )
+        if not has_news and outcome.status not in ("waiting", "failed"):
             return outcome.status, outcome.reason
         return outcome.status if outcome.status == "waiting" else outcome.day
 
@@ -82,9 +91,11 @@ def _table(outcomes: list[Outcome]) -> str:
 
 def summary(manifest: Manifest, output: str) -> str:
     seconds = (manifest.published - manifest.started).total_seconds()
+    done = f"Published {manifest.day or manifest.name} to {output}"
+    if manifest.backfill:
+        done = f"Built {manifest.day} for the backfill of {output}"
     lines = [
-        f"Published {manifest.day or manifest.name} to {output} in {seconds:.1f} s "
-        f"({manifest.writer} writer)",
+        f"{done} in {seconds:.1f} s ({manifest.writer} writer)",
         f"  rows: {manifest.rows}",
     ]
     lines += [
@@ -94,6 +105,8 @@ def summary(manifest: Manifest, output: str) -> str:
     ]
     if manifest.rows.rejected:
         lines.append(f"  see why rows were rejected: shardmill rejects {output}")
+    if manifest.backfill:
+        lines.append("  readers will see it once every stored day has been built again")
     return "\n".join([*lines, *_drift(manifest, output)])
 
 

@@ -9,20 +9,23 @@ from typing import Any
 
 from shardmill.api import Dataset, load
 from shardmill.cli.common import dataset_path, is_ours, is_pipeline_file, say, selected
+from shardmill.dataset.logic import Change, Logics, briefly
 from shardmill.dataset.storage import Location
-from shardmill.dataset.store import Store, as_day, day_name
+from shardmill.dataset.store import Day, Store, as_day, day_name, days_in_words
 from shardmill.errors import InputError, PipelineError
 from shardmill.schema.pbtxt import pbtxt_source
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import Schema
 from shardmill.schema.tf_parser import python_source
-from shardmill.stats.report.wording import size_of
+from shardmill.stats.report.wording import percent, size_of
 
 
 def spec(arguments: Namespace) -> None:
     target = arguments.target
-    if is_ours(target):
-        schema = (Pipeline.from_file(target) if is_pipeline_file(target) else load(target)).schema
+    if arguments.as_of or (is_ours(target) and not is_pipeline_file(target)):
+        schema = load(dataset_path(target), as_of=arguments.as_of).schema
+    elif is_pipeline_file(target):
+        schema = Pipeline.from_file(target).schema
     else:
         schema = _schema_of_files(target, scan_all=arguments.all)
     formats = {"python": python_source, "pbtxt": pbtxt_source}
@@ -67,10 +70,10 @@ def _rows_of_files(arguments: Namespace) -> Iterator[Any]:
     from shardmill.infer.record_files import RecordFiles, Unforeseen, read_rows
 
     found = RecordFiles([arguments.dataset], scan_all=arguments.all)
-    if arguments.split or arguments.start or arguments.end:
+    if arguments.split or arguments.start or arguments.end or arguments.as_of:
         raise PipelineError(
-            f"--split, --from and --to select from a dataset, and {arguments.dataset} is none: "
-            "name the folders or files instead"
+            f"--split, --from, --to and --as-of select from a dataset, and {arguments.dataset} is "
+            "none: name the folders or files instead"
         )
     columns, partitions = None if found.holds_bytes else found.columns(), found.partitions()
     try:
@@ -88,26 +91,39 @@ def files(arguments: Namespace) -> None:
 
 def info(arguments: Namespace) -> None:
     dataset = selected(arguments)
-    facts = _dataset_facts(dataset)
+    changes: dict[Day, list[Change]] = dict(
+        Logics(dataset.store, dataset.definitions).over_time(dataset.manifests)
+    )
+    facts = _dataset_facts(dataset, changes)
     if arguments.json:
         print(json.dumps(facts, indent=2))
         return
     kind = dataset.schema.record.replace("_", " ")
     print(f"{facts['name']}: {len(dataset):,} {kind}s, {len(dataset.schema.features)} features")
-    print(
-        f"rows: {dataset.accounts}\n\n{'day':12}{'split':12}{'rows':>14}{'shards':>8}{'size':>10}"
-    )
-    for day in facts["days"]:
-        for split, sizes in day["splits"].items():
+    print(f"rows: {dataset.accounts}\nas of: {facts['as_of']}")
+    if facts["backfill"]:
+        print(f"backfill: {days_in_words(map(as_day, facts['backfill']))} built, and not published")
+    for day, found in changes.items():
+        print(f"logic from {day}: {briefly(found)}")
+    matched = "  matched" * bool(dataset.accounts.joins)
+    print(f"\n{'day':12}{'split':12}{'rows':>14}{'shards':>8}{'size':>10}{matched}")
+    for manifest, shown in zip(dataset.manifests, facts["days"], strict=True):
+        rates = ", ".join(f"{name} {percent(m.rate)}" for name, m in manifest.rows.joins.items())
+        for split, sizes in shown["splits"].items():
             counts = f"{sizes['rows']:>14,}{sizes['shards']:>8,}{size_of(sizes['bytes']):>10}"
-            print(f"{day['day'] or 'undated':12}{split:12}{counts}")
+            print(f"{day_name(manifest.day):12}{split:12}{counts}  {rates}".rstrip())
+            rates = ""  # They are of the whole day.
 
 
 def rejects(arguments: Namespace) -> None:
     from shardmill.dataset.rejects import count_reasons, latest_runs, read_rejects
 
     path = dataset_path(arguments.dataset)
-    runs = latest_runs(Store(path), as_day(arguments.start), as_day(arguments.end))
+    if arguments.as_of:
+        dataset = selected(arguments)
+        runs = list(map(dataset.run_of, dataset.manifests))
+    else:
+        runs = latest_runs(Store(path), as_day(arguments.start), as_day(arguments.end))
     if not runs:
         selected(arguments)  # Explains that there is no such dataset or day.
     if arguments.split and Store(path).versions():
@@ -143,20 +159,23 @@ def _json_value(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _dataset_facts(dataset: Dataset) -> dict[str, Any]:
+def _dataset_facts(dataset: Dataset, changes: dict[Day, list[Change]]) -> dict[str, Any]:
     def sizes(split: str, manifests: Any) -> dict[str, int]:
         shards = [shard for manifest in manifests for shard in manifest.splits.get(split, ())]
         rows, size = sum(shard.rows for shard in shards), sum(shard.bytes for shard in shards)
         return {"rows": rows, "shards": len(shards), "bytes": size}
 
-    shown = {"day", "run", "published", "writer", "compression", "seed", "rows"}
+    shown = {"day", "run", "published", "writer", "compression", "seed", "rows", "logic"}
     return {
         "name": dataset.manifests[-1].name,
         "path": str(dataset.store.root),
+        "as_of": dataset.as_of.isoformat(),
+        "backfill": sorted({day_name(day) for _, day, _ in dataset.store.waiting_names()}),
         "rows": dataset.accounts.model_dump(),
         "splits": {split: sizes(split, dataset.manifests) for split in dataset.splits},
         "days": [
             manifest.model_dump(mode="json", include=shown)
+            | {"changes": list(map(str, changes.get(manifest.day, ())))}
             | {"splits": {split: sizes(split, [manifest]) for split in dataset.splits}}
             for manifest in dataset.manifests
         ],

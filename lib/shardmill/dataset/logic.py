@@ -24,8 +24,9 @@ _AS_IN_A_PIPELINE = {
     "stored.features.": "features.",
     "stored.": "output.",
     "timezone": "source.timezone",
+    "explode.": "source.explode.",
 }
-_SHOWN_CHANGES, _SHOWN_LENGTH = 3, 24
+_SHOWN_LENGTH = 24
 
 
 class StoredLogic(Document):
@@ -61,12 +62,9 @@ class Logics:
 
     def since(self, build: Manifest, logic: Logic, defined: Logic) -> list[Change]:
         """A build that recorded no logic differs only where its definition shows it."""
-        old = self._logic(build.logic)
-        return (
-            changes(self._defined(build.definition), defined)
-            if old is None
-            else changes(old, logic)
-        )
+        if (old := self._logic(build.logic)) is not None:
+            return changes(old, logic)
+        return [] if build.backfill else changes(self._defined(build.definition), defined)
 
     def over_time(self, builds: Sequence[Manifest]) -> Iterator[tuple[dt.date, list[Change]]]:
         """Each day whose logic is not that of the day before it."""
@@ -131,9 +129,9 @@ def changes(old: Logic, new: Logic) -> list[Change]:
     return list(dict.fromkeys(found))
 
 
-def briefly(found: Sequence[Change]) -> str:
-    more = f" and {len(found) - _SHOWN_CHANGES:,} more" if found[_SHOWN_CHANGES:] else ""
-    return ", ".join(map(str, found[:_SHOWN_CHANGES])) + more
+def briefly(found: Sequence[Change], most: int = 3) -> str:
+    more = f" and {len(found) - most:,} more" if found[most:] else ""
+    return ", ".join(map(str, found[:most])) + more
 
 
 def _starts(key: str) -> Iterator[str]:

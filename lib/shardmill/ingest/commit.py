@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from shardmill.conform.explode import Exploder
 from shardmill.dataset.backfill import builds_before
+from shardmill.dataset.logic import store_logic
 from shardmill.dataset.manifest import Accounts, Manifest, ShardEntry
 from shardmill.dataset.rejects import count_reasons
 from shardmill.dataset.run import Run, Superseded
@@ -19,6 +20,7 @@ from shardmill.ingest.shrinkage import check_shrinkage
 from shardmill.ingest.write_task import TaskResult
 from shardmill.records.compression import EXTENSIONS
 from shardmill.schema.evolution import Definition
+from shardmill.schema.logic import logic_of
 from shardmill.sources.batch import Request
 from shardmill.sources.listing import NoInput
 from shardmill.stats.describe import Detail
@@ -47,6 +49,8 @@ def commit(job: Job, inputs: Inputs, origin: str, writer: str) -> Manifest:
             Definition.of(pipeline),
             pipeline.name,
             fingerprint=inputs.fingerprint,
+            logic=store_logic(job.run.store, getattr(job, "logic", None) or logic_of(pipeline)),
+            tables=dict(getattr(job, "tables", {})),
             writer=writer,
             seed=pipeline.output.seed,
             compression=pipeline.output.compression,

@@ -5,11 +5,11 @@ from itertools import batched
 
 from pydantic import ConfigDict
 
-from shardmill.dataset.manifest import Document, Manifest
+from shardmill.dataset.manifest import Document
 from shardmill.dataset.run import Run
 from shardmill.dataset.selection import Selection
 from shardmill.dataset.storage import overlapped
-from shardmill.dataset.store import Day, Store, day_name
+from shardmill.dataset.store import day_name
 from shardmill.errors import DatasetError
 from shardmill.stats.drift import DayDrift
 from shardmill.stats.figures import FeatureStatistics, Statistics
@@ -56,12 +56,6 @@ def merge(parts: Iterable[Statistics]) -> Statistics:
     for part in filter(None, parts):
         held = [_merged(held), part] if len(held) > _READ_TOGETHER else [*held, part]
     return held[0] if len(held) == 1 else _merged(held)
-
-
-def days_before(store: Store, day: Day, count: int) -> list[Manifest]:
-    """The last published days before `day`, which drift compares it with."""
-    earlier = [(d, numbers[-1]) for d, numbers in store.versions().items() if d and day and d < day]
-    return store.manifests(earlier[-count:])
 
 
 def read_days(runs: Sequence[Run]) -> Iterator[DayStatistics]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from shardmill.dataset.logic import Logics, briefly
 from shardmill.dataset.selection import Selection
 from shardmill.dataset.store import day_name
 from shardmill.stats.figures import Statistics
@@ -18,6 +19,7 @@ _HEAD = Html(
     "style-src 'unsafe-inline'\">"
 )
 _LABELS = 3
+_SHOWN_CHANGES = 50
 
 
 def page(selection: Selection) -> str:
@@ -46,12 +48,25 @@ def _tiles(selection: Selection, total: Statistics) -> Iterator[tuple[str, str]]
     yield "stored", size_of(sum(shard.bytes for shard in selection.shards))
     yield "features", f"{len(total):,}"
     yield f"rejected of {accounts.read:,} read", f"{accounts.rejected:,}"
+    if (added := -accounts.removed.get("explode", 0)) > 0:
+        yield "rows added by explode", f"{added:,}"
+    for name, matches in accounts.joins.items():
+        yield f"matched by {name}", percent(matches.rate)
     for name, rate in list(label_rates(selection.schema, total).items())[:_LABELS]:
         yield f"label rate (mean of {name})", number(rate)
 
 
 def _by_day(selection: Selection, days: Sequence[DayFacts]) -> Iterator[Html]:
     yield tag("div.panels", _panels(selection, days))
+    if changed := list(
+        Logics(selection.store, selection.definitions).over_time(selection.manifests)
+    ):
+        yield tag("h2", "Logic", tag("small", "days that were not built like the day before"))
+        lines = (
+            (tag("b", str(day)), tag("span", briefly(found, _SHOWN_CHANGES)))
+            for day, found in changed
+        )
+        yield tag("section.logic", lines)
     yield tag(
         "h2", "Drift", tag("small", f"each day against up to {days[-1].drift.window} before it")
     )
@@ -76,6 +91,11 @@ def _panels(selection: Selection, days: Sequence[DayFacts]) -> Iterator[Html]:
     yield panel(["Rows by day", legend(selection.splits)], rows, list(map(str, accounts)))
     notes = [f"{a.rejected:,} rejected, {percent(a.rejected / a.read)}" for a in accounts]
     yield tag("div.rejects", panel(["Rejects by day"], [[a.rejected for a in accounts]], notes))
+    for join in selection.accounts.joins:
+        found = [each.joins.get(join) for each in accounts]
+        notes = [f"{percent(m.rate)} of {m.rows:,} rows" if m else "not joined" for m in found]
+        rates = [matches.rate if matches else 0 for matches in found]
+        yield panel(["Match rate by day", tag("small", join)], [rates], notes)
     for label in selection.schema.names("label")[:_LABELS]:
         rates = [day.label_rates.get(label, 0) for day in days]
         if any(rates) and min(rates) >= 0:

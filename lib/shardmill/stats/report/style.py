@@ -52,6 +52,8 @@ dd { margin: 0 0 0 auto }
 .heatmap { display: grid; grid-template-columns: fit-content(35%) 1fr auto; gap: 3px 12px;
   align-items: center }
 .heatmap > span { overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
+.logic { display: grid; grid-template-columns: auto 1fr; gap: 3px 16px; max-height: 240px;
+  overflow: auto; overflow-wrap: anywhere }
 .cells { display: flex }
 .cells i { flex: 1; height: 17px; background: var(--quiet); clip-path: inset(0 3% round 3px) }
 .cells .moved { background: var(--warn) } .cells .blank { background: none }

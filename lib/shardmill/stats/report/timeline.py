@@ -4,18 +4,24 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shardmill.dataset.manifest import Manifest
+from shardmill.dataset.backfill import builds_before
+from shardmill.dataset.manifest import Accounts, Manifest
 from shardmill.dataset.selection import Selection
 from shardmill.schema.schema import Schema
 from shardmill.stats.drift import BySplit, Change, DayDrift, measure_drift
 from shardmill.stats.figures import Statistics
 from shardmill.stats.report.charts import axis
 from shardmill.stats.report.markup import Html, tag
-from shardmill.stats.stored import days_before, merge, read_day, read_days, total_of
+from shardmill.stats.stored import merge, read_day, read_days, total_of
 
 _LINES = 20
 _FULL_COLOUR = 0.5
-_NAMES = {"rows_change": "row count", "missing_change": "missing share", "distance": "distribution"}
+_NAMES = {
+    "rows_change": "row count",
+    "missing_change": "missing share",
+    "distance": "distribution",
+    "match_change": "match rate",
+}
 
 
 class DayFacts(NamedTuple):
@@ -28,21 +34,26 @@ def read_timeline(selection: Selection) -> tuple[list[DayFacts], Statistics]:
     """Drift is measured again, since earlier days may have been built or rebuilt later."""
     stored = read_day(selection.run_of(selection.manifests[-1])).drift
     window, schema = stored.window if stored else 1, selection.schema
-    earlier = days_before(selection.store, selection.days[0], window)
+    newest = selection.definitions[max(selection.definitions)]
+    earlier = builds_before(selection.store, selection.days[0], window, newest)
     manifests = [*earlier, *selection.manifests]
     facts: list[DayFacts] = []
 
     def days() -> Iterator[Statistics]:
         before: deque[BySplit] = deque(maxlen=window)
+        rows_before: deque[Accounts] = deque(maxlen=window)
         files = read_days([selection.run_of(manifest) for manifest in manifests])
         for number, (manifest, file) in enumerate(zip(manifests, files, strict=True)):
             splits = file.of(selection)
             if number >= len(earlier):
-                drift = measure_drift(splits, before, schema.features, window)
+                drift = measure_drift(
+                    splits, before, schema.features, window, manifest.rows, rows_before
+                )
                 day = merge(splits.values())
                 facts.append(DayFacts(manifest, drift, label_rates(schema, day)))
                 yield day
             before.append(splits)
+            rows_before.append(manifest.rows)
 
     return facts, total_of(selection, days())
 
@@ -61,7 +72,7 @@ def heatmap(days: Sequence[DayFacts]) -> Html:
     """Drift over time: a line for each measure that moved, and a cell for each day."""
     lines: dict[tuple[str | None, str], dict[int, Change]] = {}
     for number, day in enumerate(days):
-        for change in day.drift.changes:
+        for change in day.drift.measured:
             lines.setdefault((change.feature, change.measure), {})[number] = change
     if not lines:
         return tag("p.none", "Drift needs at least two days.")
