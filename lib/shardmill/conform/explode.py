@@ -49,6 +49,7 @@ class Exploder:
             ".".join(steps_of(path)): Request(path, whole, EXPLODE)
             for path in (explode.column if explode else ())
         }
+        self.has_lists = bool(self._lists)
         self._fields: dict[str, dict[str, str]] = {name: {} for name in self._lists}
         """Of each list's elements, by the names of their columns."""
         self._of_parents: dict[str, Request] = {}

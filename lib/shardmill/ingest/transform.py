@@ -44,7 +44,7 @@ from shardmill.schema.source import Explode, Source
 from shardmill.sources.batch import Batch, Request
 from shardmill.sources.reader import bundled
 from shardmill.sources.splits import InputFile
-from shardmill.steps.history import check_known_at
+from shardmill.steps.known_at import check_known_at
 from shardmill.steps.step import where
 
 if TYPE_CHECKING:

@@ -114,7 +114,8 @@ def _field_at(fields: list[Keys], path: str) -> Keys:
     root = next((root for root in roots_of(path) if root in names), path)
     kind: Any = {"type": "struct", "fields": fields}
     for step in [root, *steps_of(path)[root.count(".") + 1 :]]:
-        known = {f["name"]: f for f in kind.get("fields", ())} if isinstance(kind, dict) else {}
+        inner = kind.get("fields", ()) if isinstance(kind, dict) else ()
+        known: dict[str, Keys] = {field["name"]: field for field in inner}
         if step not in known:
             raise PipelineError(
                 f"source.explode: '{path}' is neither a column nor a field of a struct."

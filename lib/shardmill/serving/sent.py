@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.conform.conformer import Conformer
-from shardmill.conform.cursor import JsonCursor, Walk
+from shardmill.conform.cursor import JsonCursor, Maps, Walk
 from shardmill.conform.lineage import join_of, paths_behind
 from shardmill.conform.shapes import conform_values
-from shardmill.conform.sql import as_sql_type, columns_used
+from shardmill.conform.sql import as_sql_type
 from shardmill.kernels.arrays import Spans
 from shardmill.kernels.jit import Flags, Ints
 from shardmill.records.decode import with_defaults
@@ -26,6 +26,7 @@ from shardmill.sources.faults import Faults, Report
 from shardmill.sources.formats.jsonl import object_batch
 from shardmill.sources.json_scan import OPEN_ARRAY, OPEN_OBJECT, N
 from shardmill.sources.json_values import Json, pick_members
+from shardmill.steps.derived import Deriver
 from shardmill.steps.step import Columns
 
 _AS_GIVEN = dict.fromkeys(["from_", "format", "entries"])
@@ -54,17 +55,16 @@ class SentValues:
         self._columns = {n: c for n, c in own.items() if self._joins[n] or n in derived}
         self.names = {*self._look_backs, *self._columns}
 
-        self._in_sql = {
-            used: name
-            for key, sql in pipeline.derived_expressions.items()
-            for name in pipeline.look_backs_in(sql)
-            for used in columns_used(sql, key, pipeline.sql)
-            if used.lower() == name.lower()
+        self._sql = {
+            name: {f"features.{name}.expr": str(derived[name].expr)}
+            for name in self._columns
+            if name in derived
         }
-        conformer = Conformer(pipeline, self._columns)
-        self.requests = conformer.requests
+        self._derivers = {name: Deriver(pipeline, sql) for name, sql in self._sql.items()}
+        conformers = [self._conformer(name) for name in self._columns]
+        self.requests = [request for each in conformers for request in each.requests]
         """What those need of the event itself."""
-        used = root_names(conformer.joined)
+        used = root_names(request for each in conformers for request in each.joined)
         self._sides = {
             name: {key: column for key, column in side.types.items() if f"{name}.{key}" in used}
             for name, side in pipeline.source.also.items()
@@ -87,14 +87,11 @@ class SentValues:
     def __call__(self, batch: Batch, sent: Sent) -> Columns:
         values = {key: self._of_rows(key, batch, sent) for key in self.keys}
         columns = {name: self._look_back(name, values[name], batch) for name in self._look_backs}
-        typed = {
-            used: as_sql_type(columns[name], self._look_backs[name])
-            for used, name in self._in_sql.items()
-        }
+        typed: Columns = {}
         for name in self._sides:
             typed |= self._side(name, values[name], batch)
         batch = replace(batch, columns=batch.columns | typed, typed=batch.typed.union(typed))
-        return columns | {name: self._made(name, values, batch) for name in self._columns}
+        return columns | {name: self._made(name, values, columns, batch) for name in self._columns}
 
     def _of_rows(self, key: str, batch: Batch, sent: Sent) -> Json:
         """What differs between elements lies in each of them, or in a list beside theirs."""
@@ -141,7 +138,9 @@ class SentValues:
             )
         return {f"{name}.{key}": as_sql_type(columns[key], types[key]) for key in types}
 
-    def _made(self, name: str, values: Mapping[str, Json], batch: Batch) -> pa.Array:
+    def _made(
+        self, name: str, values: Mapping[str, Json], look_backs: Columns, batch: Batch
+    ) -> pa.Array:
         """From its sides' rows if they are sent, or else as it is sent. A null is no match."""
         column, own, joins = self._columns[name], values[name], self._joins[name]
         has_rows = np.ones(len(batch), bool)
@@ -155,9 +154,16 @@ class SentValues:
         if is_sent.all():
             return given
         batch.faults.ignored = is_sent
-        made = Conformer(self._pipeline, {name: column}, maps=self._rules.maps)(batch)[name]
+        made = self._conformer(name, self._rules.maps)(batch)
+        if name in self._derivers:
+            made = self._derivers[name](made | look_backs, batch.faults)
         batch.faults.ignored = np.zeros_like(is_sent)
-        return pc.if_else(is_sent, given, made) if is_sent.any() else made
+        return pc.if_else(is_sent, given, made[name]) if is_sent.any() else made[name]
+
+    def _conformer(self, name: str, maps: Maps | None = None) -> Conformer:
+        if name in self._sql:
+            return Conformer(self._pipeline, {}, maps=maps, carried=self._sql[name])
+        return Conformer(self._pipeline, {name: self._columns[name]}, maps=maps)
 
     def _as_given(
         self, name: str, column: Column, values: Json, batch: Batch, heeded: Flags | None = None
