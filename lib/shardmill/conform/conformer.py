@@ -21,6 +21,8 @@ from shardmill.sources.batch import Batch, Request
 from shardmill.sources.faults import Report
 from shardmill.sources.json_values import Json
 
+CARRIED = "sql "
+"""Starts the name of a column that is read for SQL which runs in a later step."""
 _MOST_NEARBY_NAMES = 2000
 _ANY = Column(type="json", optional=True)
 
@@ -36,8 +38,9 @@ class Conformer:
         where: str | None = None,
         days: Days | None = None,
         maps: Maps | None = None,
+        carried: Mapping[str, str] = {},
     ) -> None:
-        """`days` keeps the rows whose `source.day` lies in them."""
+        """`days` keeps the rows whose `source.day` lies in them. `carried` is later SQL."""
         self._pipeline, self._source, self._days = pipeline, pipeline.source, days
         self._maps = maps
         self._where = {"where": where} if where else {}
@@ -58,7 +61,8 @@ class Conformer:
         """The names in SQL that were taken for a declared column in another case."""
         self._for_where = self._sql_requests(self._where)
         self._for_expressions = self._sql_requests(_by_key(self._expressions))
-        used = (self._direct, self._for_where, self._for_expressions)
+        self._carried = self._sql_requests(carried)
+        used = (self._direct, self._for_where, self._for_expressions, self._carried)
         every = [request for requests in used for request in requests.values()]
         self.joined = [request for request in every if join_of(pipeline, request.path)]
         """The columns that joins add to a batch. `requests` has those that are read."""
@@ -80,7 +84,8 @@ class Conformer:
         if self._days and (name := self._source.day):
             columns |= self._conform([name] * (name not in known), batch)
             self._days.keep_own(batch, columns[name])
-        return columns | self._conform([n for n in self._columns if n not in columns], batch)
+        columns |= self._conform([n for n in self._columns if n not in columns], batch)
+        return columns | {CARRIED + n: v for n, v in self._inputs(self._carried, batch).items()}
 
     def _conform(self, names: list[str], batch: Batch) -> dict[str, pa.Array]:
         columns = {}
@@ -124,11 +129,14 @@ class Conformer:
         joined = {
             path: self._pipeline.column(path)
             for join in self._pipeline.join
-            for path in (f"{join}.{name}" for name in self._source.also[join].types)
+            for path in (f"{join}.{name}" for name in self._source.also[join].joined_types)
         }
         requests = {}
         for key, expression in expressions.items():
+            later = {name.lower() for name in self._pipeline.look_backs_in(expression)}
             for used in columns_used(expression, key, self._pipeline.sql):
+                if used.partition(".")[0].lower() in later:
+                    continue
                 unknown = Request(used, None, f"`{key}`")
                 known = (
                     (name, declared[name])
@@ -147,6 +155,10 @@ class Conformer:
     def _evaluate(
         self, expressions: Mapping[str, str], requests: Mapping[str, Request], batch: Batch
     ) -> list[tuple[pa.Array, Flags]]:
+        inputs = self._inputs(requests, batch)
+        return evaluate(expressions, inputs, len(batch), self._source.timezone, self._pipeline.sql)
+
+    def _inputs(self, requests: Mapping[str, Request], batch: Batch) -> dict[str, pa.Array]:
         inputs = {}
         for name, request in requests.items():
             root = next((root for root in request.roots if root in batch.typed), None)
@@ -163,7 +175,7 @@ class Conformer:
                     f"line under `source:`, with the right type:\n  types: {{{name}: string}}"
                 )
         self._check_cases(inputs, batch)
-        return evaluate(expressions, inputs, len(batch), self._source.timezone, self._pipeline.sql)
+        return inputs
 
     def _check_cases(self, inputs: dict[str, pa.Array], batch: Batch) -> None:
         """SQL ignores case, so two columns that differ only in it would be taken for one."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from shardmill.conform.sql import columns_used
+from shardmill.errors import PipelineError, suggest
 from shardmill.schema.pipeline import Pipeline
 
 
@@ -38,3 +39,41 @@ def joins_behind(
         if name in found:
             found |= {join_of(pipeline, path) for path in paths_behind(pipeline, join.columns)}
     return {name for name in found if name}
+
+
+def check_joins(pipeline: Pipeline) -> None:
+    """Refuse a column that no side has, a key that is not there yet, and a future input."""
+    names = [*pipeline.features, *pipeline.source.types]
+    users = {f"features.{n}" if n in pipeline.features else f"source.types.{n}": n for n in names}
+    paths = {key: paths_behind(pipeline, [name]) for key, name in users.items() if pipeline.join}
+    for key, used in (paths | {"where": paths_behind(pipeline, (), [pipeline.where])}).items():
+        for path in used:
+            _check_declared(pipeline, key, path)
+    earlier: set[str] = set()
+    for name, join in pipeline.join.items():
+        if later := joins_behind(pipeline, join.columns) - earlier:
+            raise PipelineError(
+                f"join.{name}: its `by` or `order` reads the join '{min(later)}', which does not "
+                "come before it: change the order of the joins, or name the row's own column"
+            )
+        earlier.add(name)
+    ahead = {name for name, join in pipeline.join.items() if join.after}
+    for name, feature in pipeline.features.items() if ahead else ():
+        if "role" not in feature.model_fields_set and (
+            read := joins_behind(pipeline, [name]) & ahead
+        ):
+            raise PipelineError(
+                f"features.{name}: it reads '{min(read)}', which comes after the row, so as an "
+                "input it would show the model its future. Give it `role: label`; or, if no model "
+                "is to be trained on it, `role: input`. A step can name the side's column itself."
+            )
+
+
+def _check_declared(pipeline: Pipeline, key: str, path: str) -> None:
+    if join := join_of(pipeline, path):
+        types, field = pipeline.source.also[join].joined_types, path[len(join) + 1 :]
+        if not any(f"{field}.".lower().startswith(f"{name}.".lower()) for name in types):
+            raise PipelineError(
+                f"{key}: '{field}' is not in `source.also.{join}.types`: add it there, with its "
+                f"type.{suggest(field, types)}"
+            )

@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardmill.dataset.manifest import Document
 from shardmill.dataset.run import RUN_NAME, Run, start_of
@@ -29,8 +29,8 @@ class RowFile(NamedTuple):
 
 class StoredRows(Document):
     files: list[RowFile]
-    counts: dict[str, list[int]]
-    """`Counters.files` of the logs that they were made of."""
+    counters: dict[str, Any]
+    """What the tasks counted in the logs that they were made of."""
     days: int
     """For how many later days they are of use."""
 
@@ -42,14 +42,18 @@ class Entry(NamedTuple):
     kind: str
     digest: str
 
+    @property
+    def name(self) -> str:
+        return f"{hashlib.sha256(self.kind.encode()).hexdigest()[:8]}-{self.digest}"
+
     def folder(self, run: Run) -> Location:
-        return self._parent(run.store) / f"{self._prefix}{run.name}"
+        return self._parent(run.store) / f"{self.name}-{run.name}"
 
     def find(self, store: Store) -> tuple[Location, StoredRows] | None:
         """The newest that is whole."""
         parent = self._parent(store)
         for name in sorted(parent.entries(), reverse=True):
-            if name.startswith(self._prefix) and (stored := _read(folder := parent / name)):
+            if name.startswith(self.name) and (stored := _read(folder := parent / name)):
                 sizes = folder.files()
                 if all(sizes.get(file.name) == file.size for file in stored.files):
                     return folder, stored
@@ -57,10 +61,6 @@ class Entry(NamedTuple):
 
     def _parent(self, store: Store) -> Location:
         return store.root / f"events/{self.date}"
-
-    @property
-    def _prefix(self) -> str:
-        return f"{hashlib.sha256(self.kind.encode()).hexdigest()[:8]}-{self.digest}-"
 
 
 def publish_rows(folder: Location, stored: StoredRows) -> None:
@@ -74,13 +74,14 @@ def unused_events(store: Store, retain: dt.timedelta, moment: dt.datetime) -> It
 
     Ask only while no build is running, since one may be reading any of them.
     """
-    newest, root = max(filter(None, store.versions()), default=None), store.root / "events"
+    latest, root = store.latest(), store.root / "events"
+    newest = max((day for day, each in latest.items() if day and not each.dropped), default=None)
     for date in filter(None, (re.fullmatch(DAY_NAME, name) for name in sorted(root.entries()))):
         day, parent, kinds = named_day(date[0]), root / date[0], set()
         entries = filter(None, map(_ENTRY.fullmatch, parent.entries()))
         for entry in sorted(entries, key=lambda entry: entry["run"], reverse=True):
             stored = _read(folder := parent / entry[0])
-            is_near = stored and day and newest and (newest - day).days < stored.days
+            is_near = stored and day and newest and 0 <= (newest - day).days < stored.days
             if is_near and entry["kind"] not in kinds:
                 kinds.add(entry["kind"])
             elif moment - start_of(entry["run"]) >= retain:

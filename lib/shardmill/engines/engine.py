@@ -45,6 +45,10 @@ class Engine[Stage](ABC):
     def collect(self, stage: Stage) -> Blocks:
         """Run the stage, and bring its blocks to this process."""
 
+    def gather(self, stages: Sequence[Stage]) -> Blocks:
+        """As `collect`, for stages that give little."""
+        return (blocks for stage in stages for blocks in self.collect(stage))
+
     @abstractmethod
     def count_tasks(self) -> tuple[int, int]:
         """How many have finished, and how many are known so far."""

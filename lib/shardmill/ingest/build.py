@@ -5,7 +5,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from shardmill.conform.lineage import check_joins, joins_behind
 from shardmill.conform.sql import check_sql
+from shardmill.dataset.drop import expire
 from shardmill.dataset.manifest import Manifest
 from shardmill.dataset.run import Allowed, Run, now
 from shardmill.dataset.storage import as_os_errors
@@ -14,13 +16,19 @@ from shardmill.engines.choice import LazySpark, open_engine
 from shardmill.engines.progress import repeating
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.ingest.commit import commit
+from shardmill.ingest.forgotten import Forgotten, Outdated
 from shardmill.ingest.inputs import InputFinder, Inputs
 from shardmill.ingest.job import Job
+from shardmill.ingest.joiner import load_indexes
+from shardmill.ingest.parts import Parts
 from shardmill.ingest.preview import estimate_sizes
-from shardmill.ingest.stages import run_stages
+from shardmill.ingest.readers import Readers
+from shardmill.ingest.side_tables import table_checksums
+from shardmill.ingest.stages import reads_own_files, run_stages
 from shardmill.schema.evolution import Definition
+from shardmill.schema.logic import logic_of
 from shardmill.schema.pipeline import Pipeline
-from shardmill.steps.history import check_known_at
+from shardmill.steps.known_at import check_known_at
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -36,19 +44,28 @@ def build_day(
     frame: DataFrame | None = None,
 ) -> Manifest:
     """Publish the day from `frame`, or else from the pipeline's source; or change nothing."""
-    has_frame = frame is not None
-    check_call(pipeline, day, has_frame=has_frame)
+    check_call(pipeline, day, has_frame=frame is not None)
     store = Store(pipeline.output_path)
     with _storage_errors(store):
-        run, finder = Run.start(store, day, allowed), InputFinder(pipeline, spark)
-        run.check_fit(Definition.of(pipeline), pipeline.name)
-        inputs = finder.inputs(day, has_frame=has_frame)
-        logs_start = None if has_frame else _logs_start(pipeline, finder, run)
-        job = Job(_for_tasks(pipeline), run, logs_start)
-        with _alive(run):
-            writer = _run_tasks(job, inputs, frame, spark)
-            origin = "the DataFrame" if has_frame else pipeline.source.describe(day)
-            return commit(job, inputs, origin, writer)
+        while True:
+            with suppress(Outdated):  # More keys were forgotten meanwhile.
+                manifest = _build(pipeline, Run.start(store, day, allowed), spark, frame)
+                expire(store, pipeline.output.keep, spare=day)
+                return manifest
+
+
+def _build(pipeline: Pipeline, run: Run, spark: LazySpark, frame: DataFrame | None) -> Manifest:
+    run.check_fit(Definition.of(pipeline), pipeline.name)
+    has_frame, forgotten = frame is not None, Forgotten.read(run.store, pipeline)
+    finder, joins = InputFinder(pipeline, spark), joins_behind(pipeline, forgotten.columns)
+    inputs = finder.inputs(run.day, has_frame=has_frame, also=joins)
+    logs_start = None if has_frame else _logs_start(pipeline, finder, run)
+    logic, tables = logic_of(pipeline), table_checksums(pipeline, inputs)
+    job = Job(_for_tasks(pipeline), run, forgotten, logic, tables, logs_start)
+    parts, origin = Parts(job), "the DataFrame" if has_frame else pipeline.source.describe(run.day)
+    with forgotten.watching(run), alive(run), parts.keeping():
+        writer = _run_tasks(job, parts, inputs, frame, spark)
+        return commit(job, inputs, origin, writer)
 
 
 def check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
@@ -61,12 +78,16 @@ def check_call(pipeline: Pipeline, day: Day, *, has_frame: bool) -> None:
         needs = "a query needs {date}" if source.query else "a table needs `source.partition`"
         raise PipelineError(f"a dated run of {needs} or `source.day` to pick the day's rows")
     if day and pipeline.days_looked_back and not (source.day if has_frame else source.is_dated):
+        needs = (
+            "an aggregate's `window` needs" if pipeline.aggregates else "a history's `days` needs"
+        )
         way = "hand over those days too" if has_frame else "or put {date} in `source.path`"
         raise PipelineError(
-            "a history's `days` needs the earlier days' rows, and this input does not tell days "
-            f"apart: set `source.day` to its time column{' and' if has_frame else ','} {way}"
+            f"{needs} the earlier days' rows, and this input does not tell days apart: "
+            f"set `source.day` to its time column{' and' if has_frame else ','} {way}"
         )
     check_sql(pipeline)
+    check_joins(pipeline)
     check_known_at(pipeline)
 
 
@@ -88,18 +109,24 @@ def _logs_start(pipeline: Pipeline, finder: InputFinder, run: Run) -> Day:
     return min(filter(None, [run.day, finder.first_date(), *run.store.versions()]))
 
 
-def _run_tasks(job: Job, inputs: Inputs, frame: DataFrame | None, spark: LazySpark) -> str:
+def _run_tasks(
+    job: Job, parts: Parts, inputs: Inputs, frame: DataFrame | None, spark: LazySpark
+) -> str:
     """Returns the name of the writer that was used."""
-    pipeline = job.pipeline
-    reads_files = inputs.own and pipeline.source.reader == "native" and not pipeline.transform
-    sizes = estimate_sizes(job, inputs.own) if reads_files else []
+    pipeline, reads_files = job.pipeline, reads_own_files(job, inputs)
+    sizes = estimate_sizes(job, inputs.own) if reads_files and not pipeline.join else []
+    sides = (pipeline.source.also[name] for name in pipeline.join)
     needs_spark = not reads_files or pipeline.output.writer == "connector"
-    with open_engine(spark, day_name(job.day), needs_spark=needs_spark) as engine:
-        return run_stages(job, engine, inputs, frame, sizes)
+    needs_spark |= any(side.is_in_catalog or side.reader == "spark" for side in sides)
+    try:
+        with open_engine(spark, day_name(job.day), needs_spark=needs_spark) as engine:
+            return run_stages(Readers(job, engine), parts, inputs, frame, sizes)
+    finally:
+        load_indexes([])
 
 
 @contextmanager
-def _alive(run: Run) -> Iterator[None]:
+def alive(run: Run) -> Iterator[None]:
     """Show that the run is at work, and afterwards remove whatever no reader will need."""
     run.claim.write(run.name.encode())
     try:

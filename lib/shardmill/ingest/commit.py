@@ -20,7 +20,6 @@ from shardmill.ingest.shrinkage import check_shrinkage
 from shardmill.ingest.write_task import TaskResult
 from shardmill.records.compression import EXTENSIONS
 from shardmill.schema.evolution import Definition
-from shardmill.schema.logic import logic_of
 from shardmill.sources.batch import Request
 from shardmill.sources.listing import NoInput
 from shardmill.stats.describe import Detail
@@ -49,8 +48,8 @@ def commit(job: Job, inputs: Inputs, origin: str, writer: str) -> Manifest:
             Definition.of(pipeline),
             pipeline.name,
             fingerprint=inputs.fingerprint,
-            logic=store_logic(job.run.store, getattr(job, "logic", None) or logic_of(pipeline)),
-            tables=dict(getattr(job, "tables", {})),
+            logic=store_logic(job.run.store, job.logic),
+            tables=dict(job.tables),
             writer=writer,
             seed=pipeline.output.seed,
             compression=pipeline.output.compression,
@@ -104,16 +103,21 @@ def _check_accounts(job: Job, results: list[TaskResult], origin: str) -> Counter
     _check_columns(job, counters, origin, RowEncoder(job).conformer.requests)
     # After `explode`, each element is rejected on its own.
     checked = rows.read - exploded - min(transformed, 0) if explode else rows.read
-    if rows.rejected / checked > (allowed := job.pipeline.max_rejected):
+    check_rejected(job, rows.rejected, checked)
+    return counters
+
+
+def check_rejected(job: Job, rejected: int, checked: int, what: str = "rows") -> None:
+    """For a run whose rejects have been written."""
+    if rejected / checked > (allowed := job.pipeline.max_rejected):
         reasons = "\n".join(map(str, count_reasons([job.run.rejects], examples=1)[:5]))
         message = (
-            f"{rows.rejected:,} of {checked:,} rows were rejected, more than `max_rejected: "
+            f"{rejected:,} of {checked:,} {what} were rejected, more than `max_rejected: "
             f"{allowed:g}` allows, so nothing was published.\n{reasons}\n"
             f"See them with: shardmill rejects {job.run.store.root}"
         )
         job.run.failure.write(message.encode())
         raise InputError(message)
-    return counters
 
 
 def _move_shards(job: Job, results: list[TaskResult]) -> dict[str, list[ShardEntry]]:
@@ -193,7 +197,8 @@ def _drift(job: Job, splits: Mapping[str, Statistics], rows: Accounts) -> DayDri
     features = {n: f for n, f in job.pipeline.schema.features.items() if n not in limits.ignore}
     joins = {name: found for name, found in rows.joins.items() if name not in limits.ignore}
     rows, rows_before = rows.model_copy(update={"joins": joins}), [m.rows for m in manifests]
-    return measure_drift(splits, before, features, limits.days, rows, rows_before)
+    drift = measure_drift(splits, before, features, limits.days, rows, rows_before)
+    return job.forgotten.out_of(drift, Definition.of(job.pipeline))
 
 
 def _drift_refusal(job: Job, drift: DayDrift, changes: list[Change]) -> str:

@@ -1,4 +1,4 @@
-"""The readers of a day's rows, be they in files, a DataFrame, a table or a transform's result."""
+"""The tasks that read a day's rows, from files, a DataFrame, a table or a transform."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -7,56 +7,53 @@ from typing import TYPE_CHECKING
 from shardmill.conform.days import Days
 from shardmill.dataset.store import Day
 from shardmill.ingest.inputs import Inputs
-from shardmill.ingest.map_task import RowEncoder
+from shardmill.ingest.joiner import Sides
+from shardmill.ingest.large_joins import find_matches
+from shardmill.ingest.map_task import MapTask, RowEncoder
+from shardmill.ingest.parts import Parts, Tasks
 from shardmill.ingest.readers import Reader, Readers
-from shardmill.sources.batch import Request
+from shardmill.ingest.shuffle import Output
+from shardmill.ingest.sides import read_sides
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def read_day(readers: Readers, inputs: Inputs, frame: DataFrame | None) -> list[Reader]:
-    """`frame` stands for the pipeline's source."""
-    requests = RowEncoder(readers.job).conformer.requests
-    return _read_days(readers, frame, readers.job.day, [0], inputs, requests)
+def read_days(
+    readers: Readers,
+    parts: Parts,
+    inputs: Inputs,
+    frame: DataFrame | None,
+    earlier: Days | None = None,
+) -> tuple[Tasks, Sides]:
+    """The day being built, or some `earlier` ones. `frame` stands for the pipeline's source."""
+    job, day = readers.job, earlier.last if earlier else readers.job.day
+    offsets = range((earlier.first - earlier.last).days if earlier else 0, 1)
+    joins = job.event_joins if earlier else job.pipeline.join
+    read = read_sides(readers, parts, day, inputs, joins)
+    found = _readers(readers, frame, day, offsets, inputs, RowEncoder(job, earlier, read.sides))
+
+    def mapper(output: Output) -> MapTask:
+        return MapTask(job, output, earlier, read.sides)
+
+    if read.large:
+        found = readers.repeatable(found)
+        find_matches(readers, found, mapper, read)
+    return Tasks(found, mapper, read.counters), read.sides
 
 
-def read_earlier_days(
-    readers: Readers, inputs: Inputs, frame: DataFrame | None
-) -> list[tuple[Days, list[Reader]]]:
-    """What the steps need of the days before."""
-    pipeline, day, has_frame = readers.job.pipeline, readers.job.day, frame is not None
-    source, count = pipeline.source, pipeline.days_looked_back
-    if not (day and count and (inputs.earlier or has_frame)):
-        return []
-    # A transform sees one day as that day's own build did, and `dedupe` must tell days apart.
-    needs_days = pipeline.transform and (source.has_dated_location or source.also)
-    if not has_frame and (needs_days or (pipeline.dedupe and not source.day)):
-        reads = [(Days(source, date, date), files) for date, files in inputs.earlier.items()]
-    else:
-        files = {file.location: file for each in inputs.earlier.values() for file in each.own}
-        days = Days(source, day - dt.timedelta(count), day - dt.timedelta(1))
-        reads = [(days, Inputs(list(files.values()), inputs.also))]
-    requests = RowEncoder(readers.job, reads[0][0]).conformer.requests
-    return [
-        (days, _read_days(readers, frame, days.last, offsets, own, requests))
-        for days, own in reads
-        for offsets in [range((days.first - days.last).days, 1)]
-    ]
-
-
-def _read_days(
+def _readers(
     readers: Readers,
     frame: DataFrame | None,
     day: Day,
     offsets: Sequence[int],
     inputs: Inputs,
-    requests: list[Request],
+    encoder: RowEncoder,
 ) -> list[Reader]:
-    job, origin = readers.job, "the DataFrame"
+    job, origin, requests = readers.job, "the DataFrame", encoder.requests
     pipeline, source, filed = job.pipeline, job.pipeline.source, None
     if frame is None and not (source.is_in_catalog or pipeline.transform):
-        return readers.of_files(source, inputs.own, requests)
+        return readers.of_files(source, inputs.own, requests, encoder.most_rows)
     from shardmill.engines.spark.parquet_scan import scan_behind
     from shardmill.engines.spark.readers import read_frame
     from shardmill.engines.spark.tables import read_table, time_column
@@ -76,5 +73,5 @@ def _read_days(
         scan = scan_behind(frame, origin, requests, job.run.store.root)
         readers.scan = scan if day == job.day else readers.scan
         if scan:
-            return readers.of_scan(scan, requests)
-    return [read_frame(frame, origin, requests, job.batch_rows(requests), filed)]
+            return readers.of_scan(scan, requests, encoder.most_rows)
+    return [read_frame(frame, origin, requests, encoder.most_rows, filed)]

@@ -3,9 +3,10 @@
 import datetime as dt
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -16,18 +17,21 @@ from shardmill.dataset.run import now
 from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Day
 from shardmill.engines.choice import LazySpark
+from shardmill.ingest.job import joins_of_events
 from shardmill.kernels.arrays import is_present, numbers_of
 from shardmill.kernels.jit import Flags
 from shardmill.schema.feature import EPOCH_UNITS_PER_SECOND
 from shardmill.schema.paths import roots_of, steps_of
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.source import SideInput, Source
+from shardmill.schema.steps import whole_days
 from shardmill.sources.delta_log import DeltaTable
 from shardmill.sources.faults import Report
 from shardmill.sources.listing import Lister, NoInput, NoMarker, filed_dates, is_delta, list_inputs
 from shardmill.sources.splits import InputFile
 
 _MAIN = "source"
+_NO_TIME = dt.timedelta()
 
 
 class TooEarly(NoInput):
@@ -39,7 +43,7 @@ class Inputs:
     own: list[InputFile] = field(default_factory=list)
     also: dict[str, list[InputFile]] = field(default_factory=dict)
     earlier: dict[dt.date, Inputs] = field(default_factory=dict)
-    """The days that `history` looks back over, as far as they have input."""
+    """The days that the steps look back over, as far as they have input."""
     files: dict[str, list[InputFile]] = field(default_factory=dict)
     """All of those by part: a source and a date. A part with no files is here too.
 
@@ -47,10 +51,45 @@ class Inputs:
     """
     fingerprint: dict[str, str] = field(default_factory=dict)
     """A digest for each part. It changes when a file comes, goes or is rewritten."""
+    tables: list[str | None] = field(default_factory=list)
+    """The digests of the tables behind `own` and `also`; None for one that may miss a change."""
+
+    @property
+    def digest(self) -> str | None:
+        """Of `own` and `also`, which are the same rows for as long as it stays the same."""
+        named = {_MAIN: self.own, **{f"also.{name}": files for name, files in self.also.items()}}
+        lines = [
+            (name, file.location.uri, file.filed, file.size, file.version)
+            for name, files in named.items()
+            for file in files
+        ]
+        return None if None in self.tables else _digest([*lines, *enumerate(self.tables)])
 
     @property
     def own_parts(self) -> set[str]:
         return {_part(_MAIN, file.filed) for file in self.own}
+
+
+def side_offsets(pipeline: Pipeline, name: str) -> range:
+    """The dates of a side input that a day reads, counted from it.
+
+    A join by time reads one more before, since rows are often filed just after their day; and
+    outside UTC one more after, since folders may be dated in another zone than the events.
+    """
+    side, join = pipeline.source.also[name], pipeline.join.get(name)
+    if not (join and join.order):
+        return side.day_offsets
+    before = whole_days(join.before or _NO_TIME) + 1
+    after = whole_days((join.after or _NO_TIME) + side.lateness)
+    after += {side.timezone, pipeline.source.timezone} != {"UTC"}
+    return range(-before - side.days_before, max(after, side.days_after) + 1)
+
+
+def window_end(pipeline: Pipeline, name: str, day: dt.date) -> dt.datetime:
+    """When an `after` join's window closes for the day's last row, in the side's time zone."""
+    end = midnight_ms(day + dt.timedelta(1), pipeline.source.timezone) / 1000
+    end += (pipeline.join[name].after or _NO_TIME).total_seconds()
+    return dt.datetime.fromtimestamp(end, ZoneInfo(pipeline.source.also[name].timezone))
 
 
 class InputFinder:
@@ -73,18 +112,26 @@ class InputFinder:
         """The earliest date in the paths of the source's files."""
         return min(self._dates(_MAIN), default=None)
 
-    def inputs(self, day: Day, *, has_frame: bool = False) -> Inputs:
-        """Raises NoInput if the day's input is not all there. Earlier days' may be absent."""
-        source, whole = self._pipeline.source, Inputs()
+    def inputs(self, day: Day, *, has_frame: bool = False, also: Collection[str] = ()) -> Inputs:
+        """Raises NoInput if the day's input is not all there. Earlier days' may be absent.
+
+        Of those, the joins in `also` are listed even if no step needs them, but not fingerprinted.
+        """
+        pipeline, source, whole = self._pipeline, self._pipeline.source, Inputs()
         for name, side in source.also.items():
             if day and side.days_after and side.is_dated:
                 self._check_ended(name, side, day + dt.timedelta(side.days_after))
-        own = self._of_day(day, whole, has_frame)
-        for offset in range(-self._pipeline.days_looked_back, 0):
-            if day and source.is_dated and not has_frame:
+            if day and name in pipeline.join and pipeline.join[name].after:
+                self._check_closed(name, side, window_end(pipeline, name, day))
+        own = self._of_day(day, whole, has_frame, source.also)
+        sides = source.also if pipeline.transform else joins_of_events(pipeline)
+        for offset in range(-pipeline.days_looked_back, 0):
+            if day and source.is_dated:
                 with suppress(NoInput):
                     date = day + dt.timedelta(offset)
-                    whole.earlier[date] = self._of_day(date, whole, has_frame)
+                    earlier = self._of_day(date, whole, has_frame, sides)
+                    earlier.also |= self._of_day(date, Inputs(), True, {*also} - {*sides}).also
+                    whole.earlier[date] = earlier
         for part, files in whole.files.items():
             files[:] = {file.location: file for file in files}.values()
             if files:
@@ -93,24 +140,35 @@ class InputFinder:
         whole.fingerprint = {} if has_frame else whole.fingerprint
         return whole
 
-    def _of_day(self, day: Day, whole: Inputs, has_frame: bool) -> Inputs:
+    def _of_day(self, day: Day, whole: Inputs, has_frame: bool, sides: Collection[str]) -> Inputs:
         """The day's files, which are also added to `whole`."""
-        own = [] if has_frame else self._gather(_MAIN, day, [0], whole)
-        sides = self._pipeline.source.also.items()
-        return Inputs(
-            own, {n: self._gather(f"also.{n}", day, s.day_offsets, whole) for n, s in sides}
-        )
+        inputs = Inputs(tables=[None] * has_frame)
+        if not has_frame:
+            inputs.own = self._gather(_MAIN, day, [0], range(1), whole, inputs)
+        for name in (name for name in self._pipeline.source.also if name in sides):
+            offsets, needed = side_offsets(self._pipeline, name), self._needed(name)
+            inputs.also[name] = self._gather(f"also.{name}", day, offsets, needed, whole, inputs)
+        return inputs
+
+    def _needed(self, name: str) -> range:
+        """The offsets that a day waits for. Nothing need have changed on a `before` join's."""
+        side, join = self._pipeline.source.also[name], self._pipeline.join.get(name)
+        if join and join.before and not (side.marker or side.days_after):
+            return range(0)
+        return range(max(side.days_after, whole_days((join and join.after) or _NO_TIME)) + 1)
 
     def _gather(
-        self, name: str, day: Day, offsets: Iterable[int], whole: Inputs
+        self, name: str, day: Day, offsets: Iterable[int], needed: range, whole: Inputs, own: Inputs
     ) -> list[InputFile]:
-        source = self._sources[name]
+        source, absent = self._sources[name], None
         files: dict[Location, InputFile] = {}
         for offset in (n for n in offsets if not n or (day and source.is_dated)):
             date = day and day + dt.timedelta(days=offset)
             try:
                 if source.is_in_catalog:
-                    whole.fingerprint[_part(name, date)] = self._snapshot(name, date)
+                    digest, is_exact = self._snapshot(name, date)
+                    whole.fingerprint[_part(name, date)] = digest
+                    own.tables.append(digest if is_exact else None)
                 elif is_delta(source, date, self._lister(source)):
                     whole.fingerprint[_part(name, date)] = _digest_of(self._files(name, date))
                     files |= {file.location: file for file in self._files(name, date)}
@@ -119,8 +177,14 @@ class InputFinder:
                         whole.files.setdefault(_part(name, filed), [])
                     files |= {file.location: file for file in self._files(name, date)}
             except NoInput as error:
-                if not offset or (offset > 0 and date and self._is_overdue(name, date, error)):
+                absent = absent if offset else error
+                is_late = (
+                    offset and date and offset in needed and self._is_overdue(name, date, error)
+                )
+                if is_late or (not offset and needed):
                     raise
+        if absent and not files and not (day and self._dates(name)):
+            raise absent
         for file in (file for file in files.values() if not file.delta):
             whole.files.setdefault(_part(name, file.filed), []).append(file)
         return list(files.values())
@@ -130,6 +194,13 @@ class InputFinder:
             raise TooEarly(
                 f"`source.also.{name}` reads up to {last}, which is not over yet: "
                 "build the day after that, or lower `days_after`"
+            )
+
+    def _check_closed(self, name: str, side: SideInput, end: dt.datetime) -> None:
+        if now() < end + side.lateness:
+            raise TooEarly(
+                f"the window of `join.{name}` is open until {end + side.lateness:%Y-%m-%d %H:%M %Z}"
+                ": build the day after that, or shorten `after`"
             )
 
     def _is_overdue(self, name: str, date: dt.date, error: NoInput) -> bool:
@@ -154,7 +225,8 @@ class InputFinder:
         source = self._sources[name]
         return filed_dates(source, self._lister(source)) if source.path else set()
 
-    def _take_snapshot(self, name: str, day: Day) -> str:
+    def _take_snapshot(self, name: str, day: Day) -> tuple[str, bool]:
+        """A digest, and whether it is of more than the number of rows."""
         session = self._spark.get()
         from shardmill.engines.spark.tables import snapshot
 
@@ -162,7 +234,7 @@ class InputFinder:
         rows = snapshot(session, source, day, self._pipeline)
         if not rows and name == _MAIN:
             raise NoInput(f"{source.describe(day)} holds no rows{f' for {day}' if day else ''}")
-        return _digest(rows)
+        return _digest(rows), all(len(row) > 1 and row[0] for row in rows)
 
 
 def _may_hold(pipeline: Pipeline, day: dt.date, table: DeltaTable) -> Flags:

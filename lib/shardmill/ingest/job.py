@@ -1,30 +1,54 @@
 """What every task of one build knows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyarrow as pa
 
+from shardmill.conform.lineage import joins_behind
 from shardmill.dataset.run import Run
 from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Day, day_name
 from shardmill.errors import InputError, PipelineError, SetupError
+from shardmill.ingest.forgotten import Forgotten
 from shardmill.kernels.hashing import hash_text
 from shardmill.schema.feature import batch_rows
 from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.batch import Request
 from shardmill.steps import STEPS
+from shardmill.steps.dedupe import DedupeStep
 from shardmill.steps.step import Step
 
 _REFUSALS = {kind.__name__: kind for kind in (InputError, PipelineError)}
+
+
+def _steps(pipeline: Pipeline) -> list[Step]:
+    given = ((kind, getattr(pipeline, key)) for key, kind in STEPS.items())
+    return [step for kind, model in given if model for step in kind.of(pipeline, model)]
+
+
+def steps_of_events(steps: Sequence[Step]) -> list[Step]:
+    """Those that earlier days' rows go through, or end in."""
+    return [step for step in steps if step.days or isinstance(step, DedupeStep)]
+
+
+def joins_of_events(pipeline: Pipeline, others: Iterable[str] = ()) -> set[str]:
+    """Those that earlier days' rows need, if the columns `others` are read of them too."""
+    names = [name for step in steps_of_events(_steps(pipeline)) for name in step.columns]
+    names += filter(None, [pipeline.source.day, *others])
+    return joins_behind(pipeline, names, [pipeline.early_where]) if pipeline.join else set()
 
 
 @dataclass(frozen=True)
 class Job:
     pipeline: Pipeline
     run: Run
+    forgotten: Forgotten
+    logic: Mapping[str, str] = field(default_factory=dict)
+    tables: Mapping[str, str] = field(default_factory=dict)
+    """The checksums of the side inputs that have no date."""
     logs_start: Day = None
     """The first day of logs, where `source.day` may differ from the date a row is filed under."""
 
@@ -34,13 +58,11 @@ class Job:
 
     @cached_property
     def steps(self) -> list[Step]:
-        given = ((kind, getattr(self.pipeline, key)) for key, kind in STEPS.items())
-        return [step for kind, model in given if model for step in kind.of(self.pipeline, model)]
+        return _steps(self.pipeline)
 
     @property
-    def steps_that_look_back(self) -> list[Step]:
-        """Those that get the rows of earlier days too."""
-        return self.steps[: max((n for n, s in enumerate(self.steps, 1) if s.days), default=0)]
+    def event_joins(self) -> set[str]:
+        return joins_of_events(self.pipeline, self.forgotten.columns)
 
     @property
     def staged_files(self) -> Location:

@@ -1,6 +1,7 @@
 """A look at the first rows of a few files, before any task runs: for mistakes, and for size."""
 
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from shardmill.ingest.counters import Counters
 from shardmill.ingest.job import Job
+from shardmill.ingest.joiner import NO_SIDES, Sides
 from shardmill.ingest.layout import Size
 from shardmill.ingest.map_task import RowEncoder
 from shardmill.ingest.shuffle import applied
@@ -25,11 +27,16 @@ _LEAST_SHARE = 0.1  # A split that a column names may lie in files that the prev
 _PLAIN_SAMPLE, _COMPRESSED_SAMPLE = 1 << 20, 8 << 20  # Decompressors read far ahead.
 
 
-def estimate_sizes(job: Job, files: list[InputFile], scan: ParquetScan | None = None) -> list[Size]:
+def estimate_sizes(
+    job: Job, files: list[InputFile], scan: ParquetScan | None = None, sides: Sides = NO_SIDES
+) -> list[Size]:
     """Raises the errors that these rows show, as the job itself would."""
-    encoder, pipeline = RowEncoder(job), job.pipeline
-    requests, steps = encoder.conformer.requests, [step for step in job.steps if not step.key]
-    most_rows, added = job.batch_rows(requests), sum(step.added_bytes for step in job.steps)
+    # The matches of a large side are there for whole batches alone, so here it has none.
+    held = {name: replace(side, matches=None) for name, side in sides.items()}
+    encoder, pipeline = RowEncoder(job, None, held), job.pipeline
+    requests, steps = encoder.requests, [step for step in job.steps if not step.key]
+    most_rows, added = encoder.most_rows, sum(step.added_bytes for step in job.steps)
+    added += sum(side.row_bytes for side in sides.values() if side.matches)
     share = read = rows = cell_bytes = 0.0
     by_split = np.zeros(len(pipeline.split_names))
     requests = scan.of_files(requests) if scan else requests
@@ -38,13 +45,13 @@ def estimate_sizes(job: Job, files: list[InputFile], scan: ParquetScan | None = 
         size = _PLAIN_SAMPLE if split.file.compression == "none" else _COMPRESSED_SAMPLE
         with closing(read_split(split, pipeline.source, requests, most_rows, size)) as batches:
             for batch in islice(filter(len, batches), 1):
-                share, read = share + batch.consumed, read + len(batch)
-                batch.ids = scrambled(batch.numbers, 0)
-                encoded = encoder(scan.renamed(batch) if scan else batch)
-                for kept in applied(steps, iter([encoded]), Counters()):
-                    rows += len(kept)
-                    by_split += np.bincount(numbers_of(kept[SPLIT]), minlength=len(by_split))
-                    cell_bytes += np.ptp(Strings.of(kept[CELLS]).offsets) + added * len(kept)
+                share, batch.ids = share + batch.consumed, scrambled(batch.numbers, 0)
+                for part in encoder.exploder(scan.renamed(batch) if scan else batch, most_rows):
+                    read += len(part)
+                    for kept in applied(steps, iter([encoder(part)]), Counters()):
+                        rows += len(kept)
+                        by_split += np.bincount(numbers_of(kept[SPLIT]), minlength=len(by_split))
+                        cell_bytes += np.ptp(Strings.of(kept[CELLS]).offsets) + added * len(kept)
     stored = sum(file.size for file in files)
     scale = stored / max(share, 1)
     # Later rows may all pass the filters that these did not.

@@ -2,18 +2,20 @@
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
-from shardmill.engines.engine import Engine
 from shardmill.engines.local import LocalEngine
-from shardmill.ingest.day_readers import read_day, read_earlier_days
+from shardmill.ingest.day_readers import read_days
+from shardmill.ingest.earlier_days import EventsTask, earlier_events
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.job import Job
 from shardmill.ingest.layout import Layout, Size, counted_sizes
-from shardmill.ingest.map_task import MapTask
+from shardmill.ingest.parts import Parts
 from shardmill.ingest.preview import estimate_sizes
-from shardmill.ingest.readers import Readers
-from shardmill.ingest.shuffle import Output, StepTask, ToShards, ToStep
+from shardmill.ingest.readers import MOST_PARTITIONS, Readers
+from shardmill.ingest.row_files import in_tasks
+from shardmill.ingest.shuffle import Output, StepTask, ToShards, ToStep, passes
 from shardmill.ingest.write_task import RECORDS, WriteTask
 from shardmill.steps.copies import CopiesStep
 
@@ -21,47 +23,61 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _PARTITION_BYTES = 64 << 20
-_MOST_PARTITIONS = 2048
+
+
+def reads_own_files(job: Job, inputs: Inputs) -> bool:
+    """Whether the tasks read the source themselves, so that Spark hands over no rows."""
+    return bool(
+        inputs.own and job.pipeline.source.reader == "native" and not job.pipeline.transform
+    )
 
 
 def run_stages(
-    job: Job, engine: Engine[Any], inputs: Inputs, frame: DataFrame | None, sizes: list[Size]
+    readers: Readers, parts: Parts, inputs: Inputs, frame: DataFrame | None, sizes: list[Size]
 ) -> str:
-    """`sizes` are estimates, or none if Spark hands over the rows. Returns the writer's name."""
-    readers = Readers(job, engine)
+    """`sizes` are the estimates that could be made beforehand. Returns the writer's name."""
+    job, engine = readers.job, readers.engine
     uses_connector = False
     if not isinstance(engine, LocalEngine):
         from shardmill.engines.spark import connector
 
         uses_connector = connector.is_used(readers.spark.session, job.pipeline.output.writer)
-    earlier, own = read_earlier_days(readers, inputs, frame), read_day(readers, inputs, frame)
+    own, sides = read_days(readers, parts, inputs, frame)
+    readers.counters.add(own.counters)
+    events = earlier_events(readers, parts, inputs, frame)
     if scan := readers.scan:
-        sizes = estimate_sizes(job, scan.files, scan)
-    steps, most = [step for step in job.steps if step.key], _MOST_PARTITIONS
+        sizes = estimate_sizes(job, scan.files, scan, sides)
+    elif sides and reads_own_files(job, inputs):
+        sizes = estimate_sizes(job, inputs.own, None, sides)
+    shuffles, most, tasks = passes(job.steps), MOST_PARTITIONS, 1
 
     # Rows that Spark hands over have yet to be counted, and given distinct ids.
     if copies := None if sizes else CopiesStep(job.pipeline):
         most = readers.spark.shuffle_partitions()
-        unnumbered, counted = readers.run_now(own, MapTask(job, partial(ToStep, copies, most)))
+        unnumbered, counted = readers.run_now(
+            own.readers, own.mapper(partial(ToStep, copies, most))
+        )
         sizes = counted_sizes(job, counted.sizes)
         cell_bytes = sum(size[1] for size in counted.sizes.values())
     else:
         cell_bytes = int(sum(size.most_cell_bytes for size in sizes))
-    count = min(max(math.ceil(cell_bytes / _PARTITION_BYTES), readers.tasks, 1), most)
+        tasks = readers.partitions(own.readers)
+    cell_bytes += sum(each.file.nbytes for _, each in events)
+    count = min(max(math.ceil(cell_bytes / _PARTITION_BYTES), tasks), most)
 
     layout = Layout.plan(job.pipeline, sizes, shard_per_task=uses_connector)
-    outputs: list[Output] = [partial(ToStep, step, count) for step in steps]
+    outputs: list[Output] = [partial(ToStep, steps[0], count) for steps in shuffles]
     outputs.append(partial(ToShards, job, layout))
     if copies:
-        stages = [engine.shuffle([unnumbered], count, StepTask(job, copies, outputs[0]))]
+        stages = [engine.shuffle([unnumbered], count, StepTask(job, [copies], outputs[0]))]
     else:
-        stages = readers.map(own, MapTask(job, outputs[0]))
-    for days, some in earlier:
-        stages += readers.map(some, MapTask(job, outputs[0], days))
-    for number, step in enumerate(steps, 1):
-        task = StepTask(job, step, outputs[number], number < len(job.steps_that_look_back))
-        stages = [engine.shuffle(stages, count, task)]
-    stages += readers.counter_stages() if copies else []
+        stages = readers.map(own.readers, own.mapper(outputs[0]))
+    for steps, (before, after) in zip(shuffles, pairwise(outputs), strict=True):
+        needed = [(day, file) for day, file in events if steps[0].days >= -(day or -1)]
+        if needed:
+            stages.append(engine.map(EventsTask(job, steps[0], before), in_tasks(needed)))
+        stages = [engine.shuffle(stages, count, StepTask(job, steps, after))]
+    stages += readers.counter_stages()
 
     write = WriteTask(job, layout, readers.cut_from, uses_connector)
     count, by_rank = layout.tasks + 1, layout.has_streamed_shards  # The last takes the counters.

@@ -168,7 +168,8 @@ class Pipeline(Model):
 
         `features` adjusts a column's feature, adds one, or with None leaves a column out.
         """
-        return cls(**{"sql": "spark", "features": feature_keys(schema, features)} | keys)
+        stored = feature_keys(schema, features, keys.get("source"))
+        return cls(**{"sql": "spark", "features": stored} | keys)
 
     def to_yaml(self) -> str:
         """The text of a pipeline file. A relative path in it starts where the file is saved."""
@@ -314,7 +315,11 @@ class Pipeline(Model):
         if name in self.source.types:
             return self.source.types[name]
         side, _, field = name.partition(".")
-        types = self.source.also[side].types if side in self.join.keys() & self.source.also else {}
+        types = (
+            self.source.also[side].joined_types
+            if side in self.join.keys() & self.source.also
+            else {}
+        )
         if field in types:  # The join has conformed it, and gives null where nothing matches.
             keys = types[field].model_dump(include={"type", "shape"})
             return Column(**keys, from_=name, optional=True)

@@ -17,6 +17,8 @@ _KEY_TYPES = ["string", "bytes", "int64", "timestamp"]
 
 def check_references(pipeline: Pipeline) -> None:
     _check_years(pipeline)
+    for name in pipeline.join:
+        _check_join(pipeline, name)
     for name, key in pipeline.step_columns.items():
         _check_scalar(pipeline, key, name)
     if day := pipeline.source.day:
@@ -55,6 +57,28 @@ def _check_years(pipeline: Pipeline) -> None:
                     f"{key}.{name}.format: '{column.format}' has no year, so each time would be "
                     "in 1900: add the year to the text in an `expr`, and %Y to the format"
                 )
+
+
+def _check_join(pipeline: Pipeline, name: str) -> None:
+    join, key = pipeline.join[name], f"join.{name}"
+    _check_known("join", [name], pipeline.source.also, "a side input in `source.also`")
+    if not re.fullmatch(r"[^\W\d]\w*", name):
+        raise ValueError(f"{key}: SQL names a join, so use only letters, digits and _")
+    side = pipeline.source.also[name]
+    if not (side.path or side.is_in_catalog):
+        raise ValueError(f"source.also.{name}: give it a `path`, a `table` or a `query`")
+    if join.order:
+        _check_scalar(pipeline, f"{key}.order", join.order, "timestamp")
+    if side.day and getattr(side.types.get(side.day), "type", None) != "timestamp":
+        raise ValueError(f"source.also.{name}.day: add `{side.day}: timestamp` to its `types`")
+    for column in join.columns:
+        _check_scalar(pipeline, key, column)
+        kind, theirs = pipeline.column(column).type, side.types.get(column)
+        if theirs is None or theirs.shape or theirs.type != kind:
+            raise ValueError(
+                f"{key}: `source.also.{name}.types` needs `{column}: {kind}`, as the rows have it; "
+                f"or `{column}: {{type: {kind}, from: NAME}}`, if its files call it otherwise"
+            )
 
 
 def _check_look_back(pipeline: Pipeline, name: str) -> None:

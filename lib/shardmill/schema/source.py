@@ -285,5 +285,10 @@ class SideInput(Source):
     days_after: int = Field(0, ge=0, le=MOST_DAYS)
 
     @property
+    def joined_types(self) -> dict[str, Column]:
+        """A list of structs is for a transform alone."""
+        return {name: column for name, column in self.types.items() if "[]" not in name}
+
+    @property
     def day_offsets(self) -> range:
         return range(-self.days_before, self.days_after + 1)

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial, reduce
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -89,10 +89,15 @@ class SparkEngine(Engine[DataFrame]):
     def run(self, stage: DataFrame) -> None:
         stage.collect()
 
-    def collect(self, stage: DataFrame, *, is_small: bool = False) -> Blocks:
+    def collect(self, stage: DataFrame) -> Blocks:
         # A part at a time, so that `spark.driver.maxResultSize` does not bound their sum.
         parts = stage.repartition(_COLLECTED_PARTS)
-        rows = stage.collect() if is_small else parts.toLocalIterator(prefetchPartitions=True)
+        return self._blocks(parts.toLocalIterator(prefetchPartitions=True))
+
+    def gather(self, stages: Sequence[DataFrame]) -> Blocks:
+        return self._blocks(union(stages).collect())
+
+    def _blocks(self, rows: Iterable[Row]) -> Blocks:
         batches = (pa.RecordBatch.from_pylist([row.asDict()], BLOCKS) for row in rows)
         return _loaded(self._folder, batches)
 
