@@ -45,11 +45,16 @@ class Holders(NamedTuple):
         sharers = {n: f for n, f in features.items() if (f.vocabulary or n) in shared}
         owners += [n for n, f in sharers.items() if f.is_required and not (f.shape or n in owners)]
         events = {name: history.model_dump(exclude={"of"}) for name, history in histories.items()}
-        alike = {
-            name: [other for other in events if events[other] == events[name]]
-            for name, history in histories.items()
-            if history.of in (*sharers, key.source) or name in key.names_in(columns)
-        }
+        listed, alike = (*sharers, key.source), {}
+        for name, history in histories.items():
+            feature = columns[name]
+            if isinstance(feature, Feature) and can_be_key(feature):
+                if history.of not in listed and name not in key.names_in(columns):
+                    continue
+                if len(feature.shape) > 1:  # As under `group`: its outer lists are not events.
+                    sharers[name] = feature
+                else:
+                    alike[name] = [other for other in events if events[other] == events[name]]
         return cls(owners, {n: f for n, f in sharers.items() if n not in owners}, alike)
 
     @property

@@ -21,7 +21,7 @@ from shardmill.kernels.jit import Flags
 from shardmill.records.examples import Examples
 
 FORGOTTEN = "(forgotten)"
-_SHOWN = re.compile(r"""(?<=are at most )[^,\s]+|(?<=are |\d: )('|")(?:\\.|(?!\1)[^\\\n])*\1""")
+_SHOWN = re.compile(r"""(?<=are at most )[^,\s]+|(?<=are |.\d: )('|")(?:\\.|(?!\1)[^\\\n])*\1""")
 """A value in a message about drift, or an example of a reject."""
 
 

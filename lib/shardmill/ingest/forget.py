@@ -3,6 +3,7 @@
 import datetime as dt
 import os
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -168,10 +169,9 @@ def _erase_messages(store: Store, keys: Sequence[Keys]) -> None:
             elif (erased := erase_shown(message, keys)) != message:
                 run.failure.write(erased.encode())
 
-    builds = [Run(store, build.day, build.run) for build in store.builds()]
-    for _ in read_in_groups(erase_statistics, builds):
-        pass
-    overlapped(erase_failure, list_runs(store))
+    runs = list_runs(store)
+    deque(read_in_groups(erase_statistics, runs), maxlen=0)
+    overlapped(erase_failure, runs)
 
 
 def _remove_old_files(store: Store, last: int, since: dt.datetime) -> None:

@@ -19,7 +19,7 @@ from shardmill.dataset.storage import Location, overlapped
 from shardmill.dataset.store import Day, Store
 from shardmill.engines.engine import Blocks, Engine, addressed, each_block
 from shardmill.errors import DatasetError
-from shardmill.ingest.build import _alive as alive
+from shardmill.ingest.build import alive
 from shardmill.ingest.forget_task import ShardEraser, ShardJob, ShardResult
 from shardmill.ingest.forgotten import mark_forgotten
 from shardmill.kernels.arrays import Strings

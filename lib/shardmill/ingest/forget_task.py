@@ -3,8 +3,9 @@
 import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +31,6 @@ from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells, join_cells
 from shardmill.records.decode import Decoder, with_defaults
 from shardmill.records.disassemble import disassemble, in_parts
-from shardmill.records.examples import DecodeError
 from shardmill.records.framing import FOOTER, HEADER, add_to_checksum, frame, with_room
 from shardmill.records.packing import pack
 from shardmill.schema.evolution import Definition
@@ -60,7 +60,7 @@ class ShardJob:
     """The folder to write it to. Without one it is only described."""
     rows_before: int = 0
     """In its split."""
-    missing: Mapping[str, float] | None = None
+    missing: Mapping[str, float] = field(default_factory=dict)
     """The split's share of missing values, which packed records do not tell from defaults."""
 
 
@@ -74,7 +74,12 @@ class ShardEraser:
         self._holders = [(own, found) for own, found in holders if found.names]
         names = (name for _, found in self._holders for name in (*found.names, *found.aligned))
         self._names = list(dict.fromkeys(names))
+        self._texts = [
+            n for n, f in features.items() if f.dtype.kind == "O" and n not in self._names
+        ]
         self._is_packed = self._schema.rows_per_record > 1
+        self._rows = self._checksum = 0
+        self._owed = dict.fromkeys(features, 0.0)
 
     def find(self, *, stops_early: bool) -> ShardResult:
         if self._names:
@@ -86,7 +91,6 @@ class ShardEraser:
 
     def rewrite(self) -> ShardResult:
         """Describe the rows that stay, and write them if the job has a target."""
-        self._rows, self._checksum, self._owed = 0, 0, dict.fromkeys(self._job.missing or {}, 0.0)
         chunks = self._packed() if self._is_packed else map(self._without_keys, self._chunks())
         if (target := self._job.target) is None:
             deque(chunks, maxlen=0)
@@ -103,14 +107,12 @@ class ShardEraser:
             for part in in_parts(self._schema, chunk):
                 yield from part.slices(size)
 
-    def _key_decoder(self, records: Spans) -> pa.RecordBatch:
-        try:
-            return self._decoder(records)
-        except DecodeError as error:
-            raise self._job.shard.damaged(str(error)) from None
+    @cached_property
+    def _text_decoder(self) -> Decoder:
+        return Decoder(self._schema.only(*self._texts))
 
     @cached_property
-    def _decoder(self) -> Decoder:
+    def _key_decoder(self) -> Decoder:
         """A row without a key is nobody's, though the feature's default may be a key."""
         schema, nullable = self._schema.only(*self._names), {"default": None, "nullable": True}
         features = {
@@ -144,8 +146,8 @@ class ShardEraser:
         """The records that stay, in a buffer that is a TFRecord if they are to be written."""
         if self._job.target:
             gone, changed = self._search(rows := self._key_decoder(records))
-            if gone.any():
-                self._note_values(self._decode_texts(records.take(gone)))
+            if gone.any() and self._texts:
+                self._note_values(self._text_decoder(records.take(gone)))
             if changed.any():
                 records = self._replaced(records, changed, self._erased(rows.filter(changed)))
             records = _copied(records.take(~gone))
@@ -187,13 +189,13 @@ class ShardEraser:
             columns = [with_defaults(v, features[n]) for n, v in self._erased(rows).items()]
             rows = pa.RecordBatch.from_arrays(columns, schema=rows.schema)
         if len(rows):
-            columns_ = {name: self._as_built(name, rows[name]) for name in rows.schema.names}
-            self._describe(encode_cells(self._schema.unpacked, columns_).spans())
+            built = {name: self._as_built(name, rows[name]) for name in rows.schema.names}
+            self._describe(encode_cells(self._schema.unpacked, built).spans())
         return rows
 
     def _as_built(self, name: str, values: pa.Array) -> pa.Array:
         """With as many of the defaults missing as the split's statistics said."""
-        feature, share = self._schema.features[name], (self._job.missing or {}).get(name)
+        feature, share = self._schema.features[name], self._job.missing.get(name)
         if not share or feature.nullable:
             return values
         default = hash_rows([with_defaults(pa.nulls(1, values.type), feature)], 1)
@@ -209,23 +211,12 @@ class ShardEraser:
         self.result.statistics = merge([self.result.statistics, found])
         self._rows += cells.size
 
-    def _decode_texts(self, records: Spans) -> pa.RecordBatch:
-        texts = (name for name, f in self._schema.features.items() if f.dtype.kind == "O")
-        return self._text_decoder(records) if any(texts) else pa.record_batch({})
-
-    @cached_property
-    def _text_decoder(self) -> Decoder:
-        texts = (name for name, f in self._schema.features.items() if f.dtype.kind == "O")
-        return Decoder(self._schema.only(*texts))
-
     def _note_values(self, removed: pa.RecordBatch) -> None:
-        for name in removed.schema.names:
-            if name not in self._names and self._schema.features[name].dtype.kind == "O":
-                values = _leaves(removed[name])
-                for keys, _ in self._holders:
-                    if (has_key := keys.spelled_in(values)).any():
-                        noted = self.result.built_from_keys.setdefault(name, set())
-                        noted.update(keys.hashes_of(values)[has_key].tolist())
+        for name, (keys, _) in product(self._texts, self._holders):
+            values = _leaves(removed[name])
+            if (has_key := keys.spelled_in(values)).any():
+                noted = self.result.built_from_keys.setdefault(name, set())
+                noted.update(keys.hashes_of(values)[has_key].tolist())
 
 
 def _leaves(values: pa.Array) -> pa.Array:

@@ -1,6 +1,7 @@
 """The write task: the blocks of some buckets in; staged shards and a list of them out."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from shardmill.dataset.erase_texts import erase_rejects
 from shardmill.dataset.storage import Location
 from shardmill.engines.engine import Blocks, by_address
 from shardmill.ingest.blocks import sorted_cells
@@ -80,7 +82,7 @@ class WriteTask(JobTask[Blocks]):
                 result.rejects = f"rejects-{uuid.uuid4().hex}"
                 everything = chain(own, (batch for _, _, later in buckets for batch in later))
                 location = self.job.staged_files / result.rejects
-                result.counters = write_rejects(everything, location, self.cut_from)
+                result.counters = self._write_rejects(everything, location)
                 return
             split, before = self.layout.locate(bucket)
             for ids, cells in sorted_cells(own):
@@ -90,6 +92,16 @@ class WriteTask(JobTask[Blocks]):
                 for number, first, last in zip(numbers, firsts, [*firsts[1:], None], strict=True):
                     yield split, int(number), cells.take(slice(first, last))
                 del cells
+
+    def _write_rejects(self, blocks: Blocks, location: Location) -> Counters:
+        """A row that could not be conformed shows only here that it is a forgotten key's."""
+        if not (keys := self.job.forgotten.keys):
+            return write_rejects(blocks, location, self.cut_from)
+        with tempfile.TemporaryDirectory() as folder:
+            whole = Location.of(folder) / "rejects"
+            counters = write_rejects(blocks, whole, self.cut_from)
+            counters.rows += erase_rejects(whole, keys, location).accounts
+        return counters
 
     def _write(self, chunks: Iterator[Spans], shard: WrittenShard) -> None:
         shard.file = f"{shard.split}-{shard.number}-{uuid.uuid4().hex}"
