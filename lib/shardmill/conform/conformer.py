@@ -135,7 +135,7 @@ class Conformer:
         for key, expression in expressions.items():
             later = {name.lower() for name in self._pipeline.look_backs_in(expression)}
             for used in columns_used(expression, key, self._pipeline.sql):
-                if used.partition(".")[0].lower() in later:
+                if used.lower() in later:
                     continue
                 unknown = Request(used, None, f"`{key}`")
                 known = (

@@ -31,7 +31,7 @@ def earlier_events(
     readers: Readers, parts: Parts, inputs: Inputs, frame: DataFrame | None
 ) -> list[EventFile]:
     job = readers.job
-    if not (job.day and inputs.earlier):
+    if not (job.day and job.pipeline.days_looked_back and (inputs.earlier or frame is not None)):
         return []
 
     def plan(days: Days, own: Inputs) -> Tasks:
@@ -54,7 +54,8 @@ def earlier_events(
     made = parts.make(readers, wanted, [step for step in steps if not step.days])
     for part, each in zip(wanted, made, strict=True):
         readers.counters.add(Counters(files=each.counters.files))
-        events += [(part.date and (part.date - job.day).days, file) for file in each.files]
+        day = (part.date - job.day).days if part.date else None
+        events += [(day, file) for file in each.files]
     return events
 
 

@@ -100,7 +100,7 @@ class InputFinder:
         sides = {f"also.{name}": side for name, side in pipeline.source.also.items()}
         self._sources: dict[str, Source] = {_MAIN: pipeline.source, **sides}
         self._native = Lister()
-        self._files = functools.cache(self._list)
+        self._listed = functools.cache(self._list)
         self._snapshot = functools.cache(self._take_snapshot)
         self._dates = functools.cache(self._list_dates)
 
@@ -215,11 +215,20 @@ class InputFinder:
 
         return SparkLister(session)
 
-    def _list(self, name: str, day: Day) -> list[InputFile]:
+    def _files(self, name: str, day: Day) -> list[InputFile]:
+        if isinstance(listed := self._listed(name, day), NoInput):
+            raise type(listed)(*listed.args)
+        return listed
+
+    def _list(self, name: str, day: Day) -> list[InputFile] | NoInput:
+        """The error is returned, so that a date with no files is listed only once too."""
         source, output = self._sources[name], Location.of(self._pipeline.output_path)
         by_time = day and name == _MAIN and source.day and not source.has_dated_location
         may_hold = functools.partial(_may_hold, self._pipeline, day) if day and by_time else None
-        return list_inputs(source, day, output, self._lister(source), may_hold)
+        try:
+            return list_inputs(source, day, output, self._lister(source), may_hold)
+        except NoInput as error:
+            return error
 
     def _list_dates(self, name: str) -> set[dt.date]:
         source = self._sources[name]

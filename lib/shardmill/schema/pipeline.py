@@ -229,7 +229,8 @@ class Pipeline(Model):
         if not (sql and names):
             return []
         paths = [*self.source.types, *(f.from_ for f in self.features.values() if f.from_)]
-        used = bare_names(sql, self.sql) - {steps_of(path)[0].lower() for path in paths}
+        roots = {steps_of(path)[0].lower() for path in paths} - set(map(str.lower, self.join))
+        used = bare_names(sql, self.sql) - roots
         return [name for name in names if name.lower() in used]
 
     @property

@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardmill.errors import InputError
 from shardmill.kernels.arrays import empty, is_present, number_array, numbers_of, offsets_of
 from shardmill.kernels.jit import Flags, Ints, OutInts, kernel
-from shardmill.kernels.memory import prefetch, shift_right
+from shardmill.kernels.memory import shift_right
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Join
 from shardmill.steps.step import Columns, Rows, Step, hashed_key, key_starts, where, with_columns
@@ -67,7 +67,7 @@ class SideIndex:
 
     def __init__(self, rows: pa.RecordBatch) -> None:
         self.rows = rows
-        self._columns = [numbers_of(rows[name]) for name in (*KEY, TIME)]
+        self._columns = _numbers(rows)
         # Hashes are spread evenly, so their top bits lead to within a few rows of a key.
         self._bits = max(len(rows).bit_length() - 2, 1)
         ranges = (self._columns[0] >> (64 - self._bits)) + (1 << (self._bits - 1))
@@ -76,8 +76,8 @@ class SideIndex:
     def find(self, join: Join, keys: pa.RecordBatch) -> pa.Array:
         """The index of each row's match, or null."""
         reach = (join.after or join.before or dt.timedelta()) // _MILLISECOND - bool(join.before)
-        found, wanted = empty(len(keys)), map(numbers_of, keys.columns)
-        _search(*self._columns, self._starts, self._bits, *wanted, reach, found)
+        found, wanted = empty(len(keys)), _numbers(keys)
+        _search(*self._columns, *wanted, self._starts, self._bits, reach, found)
         return number_array(found, (found >= 0) & has_key(keys))
 
 
@@ -115,22 +115,25 @@ class JoinStep(Step):
                 yield with_columns(taken, {name: some[name] for name in asking})
 
 
+def _numbers(rows: pa.RecordBatch) -> tuple[Ints, Ints, Ints]:
+    return numbers_of(rows[KEY[0]]), numbers_of(rows[KEY[1]]), numbers_of(rows[TIME])
+
+
 @kernel
 def _search(
     highs: Ints,
     lows: Ints,
     times: Ints,
-    starts: Ints,
-    bits: int,
     wanted_highs: Ints,
     wanted_lows: Ints,
     wanted_times: Ints,
+    starts: Ints,
+    bits: int,
     reach: int,
     found: OutInts,
 ) -> None:
-    sign, count = 1 << (bits - 1), len(found)
-    for row in range(count):
-        prefetch(starts, shift_right(wanted_highs[min(row + 16, count - 1)], 64 - bits) ^ sign)
+    sign = 1 << (bits - 1)
+    for row in range(len(found)):
         wanted = wanted_highs[row], wanted_lows[row], wanted_times[row]
         first = low = starts[shift_right(wanted[0], 64 - bits) ^ sign]
         high = starts[(shift_right(wanted[0], 64 - bits) ^ sign) + 1]
