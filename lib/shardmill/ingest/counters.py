@@ -75,11 +75,9 @@ class Counters(BaseModel):
         for split, sizes in other.sizes.items():
             add_to(self.sizes, split, sizes)
 
-    def count_rows(
-        self, batch: Batch, *, after: str | None = None, after_transform: bool = False
-    ) -> Blocks:
+    def count_rows(self, batch: Batch, *, after: str | None = None) -> Blocks:
         """For a batch that has been conformed. Gives the block of its rejects, if it has any."""
-        count, after = len(batch), "transform" if after_transform else after
+        count = len(batch)
         # What a step was given was counted as read and as removed; its output takes that back.
         self.rows += Accounts(removed={after: -count}) if after else Accounts(read=count)
         self.origins.update(part.origin for part in batch.parts)

@@ -121,10 +121,9 @@ class StepTask(JobTask[Blocks]):
 
     steps: Sequence[Step]
     output: Output
-    unused: bool = False
 
     def run(self, blocks: Blocks) -> Blocks:
-        counters, steps = Counters(), [self.steps] if isinstance(self.steps, Step) else self.steps
+        counters, steps = Counters(), self.steps
         writer, first = self.output(counters), steps[0]
         by = [*first.key, *first.order]
         # Numbers are quicker to compare than the keys, which then only part the rare equal hashes.

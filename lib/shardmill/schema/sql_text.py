@@ -19,13 +19,14 @@ class _Token(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def bare_names(sql: str, dialect: str | None) -> frozenset[str]:
-    """In lower case, the words that may name a column: no text, field or function."""
+    """In lower case, the words that may name a column: no text, function or part of a path."""
     edge = _Token("", "", 0, 0)
     tokens = [edge, *_tokens(sql, dialect), edge]
     return frozenset(
         token.text.lower()
         for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False)
-        if not token.kind.endswith("STRING") and before.kind != "DOT" and after.kind != "L_PAREN"
+        if not token.kind.endswith("STRING")
+        if before.kind != "DOT" and after.kind not in ("DOT", "L_PAREN")
     )
 
 

@@ -109,7 +109,7 @@ class AggregateWindow:
                 state[_BASE] = state[_HEAD]
             if state[_WAITING] == len(heap.rows):
                 heap.renew(0, len(heap.rows))
-            held = state, queue.rows, heap.rows, self._bins
+            held = _MOST_MOVES, state, queue.rows, heap.rows, self._bins
             done += _slide(*rows, self._span, kind, *held, *(each[done:] for each in results))
             queue.release()
             heap.release()
@@ -131,6 +131,7 @@ def _slide(
     values: Ints,
     span: int,
     kind: int,
+    moves: int,
     state: OutInts,
     queue: OutGrid,
     heap: OutGrid,
@@ -141,7 +142,7 @@ def _slide(
 ) -> int:
     """Go on until the rows, the room or the moves run out. Returns how many results it gave."""
     row, base, head, tail = state[_ROW], state[_BASE], state[_HEAD], state[_TAIL]
-    waiting, entered, done, moves = state[_WAITING], state[_ENTERED], 0, _MOST_MOVES
+    waiting, entered, done = state[_WAITING], state[_ENTERED], 0
     while row < len(times) and tail - base < len(queue) and waiting < len(heap):
         time = times[row]
         if starts[row]:

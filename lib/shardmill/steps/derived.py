@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from shardmill.conform.conformer import Conformer
+from shardmill.conform.conformer import CARRIED, Conformer
 from shardmill.conform.cursor import plain
 from shardmill.conform.sql import as_sql_type, columns_used
 from shardmill.kernels.arrays import is_present
@@ -29,8 +29,6 @@ from shardmill.steps.step import (
     where,
     with_columns,
 )
-
-CARRIED = "sql "
 
 
 class DerivedStep(Step):

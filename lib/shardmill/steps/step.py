@@ -26,7 +26,6 @@ POSITION = "position"
 """Rises through the input, to break ties."""
 DAY = "day"
 """0 for a row of the day being built, and -k for one of k days earlier. Only with a look-back."""
-EARLIER_DAY = DAY
 ELEMENT = "element"
 """The row's index in the list that it came from. Only with `explode`."""
 ORIGIN, LINE = "origin", "line"
