@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from shardmill.dataset.manifest import Accounts, Matches
 from shardmill.records.cells import encode_cells
 from shardmill.schema.schema import Schema
 from shardmill.stats.describe import Detail, describe
@@ -128,3 +131,44 @@ def test_a_lost_earlier_file_stops_a_day_only_when_a_limit_needs_it(mill, ingest
     next(mill.out.glob("runs/*/*/statistics.json")).unlink()
     assert "build 2026-01-01 again" in ingest(2, events(10, 2), **STRICT).err
     assert ingest(2, events(10, 2)).status == 0
+
+
+def test_a_join_whose_match_rate_moves_holds_the_day_back_until_it_is_ignored(mill, cli):
+    def ingest(day, known, **drift):
+        mill.log(f"shown/{day}/a.jsonl", [{"item": n} for n in range(400)])
+        mill.log("catalog.jsonl", [{"item": n} for n in range(known)])
+        catalog = {"path": f"{mill.logs}/catalog.jsonl", "types": {"item": "int64"}}
+        source = {"path": f"{mill.logs}/shown/{{date}}", "also": {"catalog": catalog}}
+        keys = {"source": source, "join": {"catalog": {"by": "item"}}, "drift": drift}
+        return cli("ingest", mill.pipeline_file({"item": "int64"}, **keys), "--date", day)
+
+    ingest("2026-01-01", 364)
+    assert "none beyond noise" in ingest("2026-01-02", 356, max_match_change=0.01).err
+    change = "'catalog' match change 0.650: 25.0% matched, against 90.0%"
+    refused = ingest("2026-01-03", 100, max_match_change=0.5)
+    assert (refused.status, f"{change} (`max_match_change: 0.5`)" in refused.err) == (1, True)
+    assert ingest("2026-01-03", 100, max_match_change=0.5, ignore=["catalog"]).status == 0
+    assert change in ingest("2026-01-03", 100).err
+
+    # Version 0.3.0 reads the file only if `changes` holds no measure that is new to it.
+    data = mill.load()
+    stored = json.loads(data.run_of(data.manifests[-1]).statistics.read())
+    measures = {change["measure"] for change in stored["drift"]["changes"]}
+    assert (stored["format_version"], "match_change" in measures) == (1, False)
+
+
+def test_the_elements_of_a_list_count_as_one_draw_and_a_new_join_has_no_earlier_days():
+    def real(matched, added, join="profiles"):
+        rows, earlier = (
+            Accounts(read=2000 - added, removed={"explode": -added}, joins={name: matches})
+            for name, matches in [
+                (join, Matches(rows=2000, matched=matched)),
+                ("profiles", Matches(rows=2000, matched=1000)),
+            ]
+        )
+        return [change.feature for change in measure_drift({}, [], {}, 7, rows, [earlier]).real()]
+
+    assert real(1200, added=0) == ["profiles"]
+    assert real(1200, added=1900) == []
+    assert real(1900, added=1900) == ["profiles"]
+    assert real(1900, added=0, join="new") == []
