@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardmill
@@ -115,3 +117,23 @@ def test_the_sequence_model_learns_from_sequence_examples(demo):
     folder, _ = demo
     assert auc_in(run(sys.executable, EXAMPLES / "sequences.py", folder)) > 0.72
     assert shardmill.load(folder / "out/sequences").schema.record == "sequence_example"
+
+
+def test_the_ranking_example_has_the_true_labels_and_nears_the_best_auc(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOGS", str(tmp_path))
+    example, words = EXAMPLES / "late_clicks", ["item_id", "clicked_items", "device", "brand"]
+    run(sys.executable, example / "logs.py", tmp_path)
+    run(TOOLS / "shardmill", "daily", example / "pipeline.yaml")
+    run(TOOLS / "shardmill", "vocab", tmp_path / "dataset", *words, "tier")
+
+    data, key = shardmill.load(tmp_path / "dataset"), ["request_id", "slot"]
+    stored = pa.Table.from_batches(data.batches(1 << 16, features=key).to_arrow())
+    stored, truth = (
+        table.sort_by([(name, "ascending") for name in key])["clicked"].to_numpy()
+        for table in (stored, pq.read_table(tmp_path / "truth"))
+    )
+    np.testing.assert_array_equal(stored, truth)
+
+    printed = run(sys.executable, example / "train.py", tmp_path)
+    best = float(re.search(r"best possible is (0\.\d+)", printed)[1])
+    assert best - 0.03 < auc_in(printed) < best  # Only a leak could do better.
