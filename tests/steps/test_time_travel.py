@@ -2,6 +2,9 @@
 
 import datetime as dt
 import json
+import random
+from collections import defaultdict
+from itertools import product
 
 import pyarrow as pa
 import pytest
@@ -107,3 +110,113 @@ def test_ties_go_by_the_order_of_the_files_when_spark_reads_them(mill, spark):
     features = {"key": "int64", "id": "int64"}
     mill.build(features, spark=spark, source={"reader": "spark"}, dedupe={"by": "key"})
     assert [row["id"] for row in mill.rows("key")] == [0, 1, 2, 107, 100, 101, 206, 207]
+
+
+START, HOUR = dt.datetime(2026, 1, 1, tzinfo=dt.UTC), dt.timedelta(hours=1)
+MOMENT = 51  # In hours. The labels' window of the day before reaches past it.
+BY_ITEM = {"by": "item", "order": "ts", "window": "30h"}
+BY_USER = {"by": "user", "order": "ts"}
+RANKING = {
+    "sql": "spark",
+    "join": {
+        "clicks": {"by": ["request", "item"], "order": "ts", "after": "6h"},
+        "profiles": BY_USER | {"before": "1d"},
+        "catalog": {"by": "item"},
+    },
+    "features": {
+        "request": "string",
+        "slot": "int64",
+        "user": "int64",
+        "ts": "timestamp",
+        "item": {"type": "int64", "from": "items.id"},
+        "tier": {"type": "int64", "from": "profiles.tier", "default": -1},
+        "brand": {"type": "string", "from": "catalog.brand", "default": ""},
+        "clicked": {"type": "bool", "expr": "clicks.ts IS NOT NULL", "role": "label"},
+        "dwell": {"type": "int64", "from": "clicks.dwell", "default": 0, "role": "label"},
+        "smoothed": {"type": "float32", "expr": "(item_clicks + 1) / (views + 2)"},
+        "leaked_label": {"type": "int64", "from": "clicks.dwell", "default": 0, "role": "input"},
+    },
+    "history": {
+        "seen": BY_USER | {"of": "item", "last": 5, "days": 1},
+        "liked": BY_USER | {"of": "item", "last": 5, "days": 2, "where": "clicked"},
+        "outcomes": BY_USER | {"of": "clicked", "last": 5, "days": 2},
+        "liked_at_once": BY_USER
+        | {"of": "item", "last": 5, "days": 2, "where": "clicked", "known_at": "clicks.ts"},
+        "leaked_history": BY_USER | {"of": "clicked", "last": 5, "days": 2, "known_at": "ts"},
+    },
+    "aggregates": {
+        "views": BY_ITEM | {"op": "count"},
+        "item_clicks": BY_ITEM | {"op": "sum", "of": "clicked"},
+        "rate": BY_ITEM | {"op": "mean", "of": "clicked"},
+        "longest": BY_ITEM | {"op": "max", "of": "dwell"},
+        "shortest": BY_ITEM | {"op": "min", "of": "dwell", "where": "clicked"},
+        "long_clicks": BY_ITEM | {"op": "count", "where": "clicks.dwell > 500"},
+        "since_click": BY_ITEM | {"op": "since_last", "where": "clicked"},
+        "leaked_rate": BY_ITEM | {"op": "mean", "of": "clicked", "known_at": "ts"},
+    },
+}
+
+
+def write_events(mill, future):
+    """Three days on whole hours, so with many ties. From MOMENT on, all depends on `future`."""
+
+    def chance(hour, *event):
+        return random.Random(str([hour, *event, hour >= MOMENT and future]))
+
+    events = defaultdict(list)
+
+    def add(kind, hour, **fields):
+        time = START + hour * HOUR
+        events[f"{kind}/{time.date()}/a.jsonl"].append(fields | {"ts": time.isoformat()})
+
+    for hour, number in product(range(72), range(3)):
+        # One request at the very moment stays, to show that it sees none of its ties.
+        shown = random.Random(0) if (hour, number) == (MOMENT, 0) else chance(hour, number)
+        request, items = f"{hour}-{number}", shown.sample(range(8), shown.randint(1, 4))
+        user = shown.randrange(4)
+        add("requests", hour, request=request, user=user, items=[{"id": item} for item in items])
+        for item, at in product(items, range(hour, hour + 8)):
+            if (click := chance(at, request, item)).random() < 0.1:
+                add("clicks", at, request=request, item=item, dwell=click.randrange(1, 1000))
+    for hour, user in product(range(72), range(4)):
+        if (change := chance(hour, "profile", user)).random() < 0.1 or hour == MOMENT:
+            add("profiles", hour, user=user, tier=change.randrange(1000))
+    for name, rows in events.items():
+        mill.log(name, rows)
+    mill.log("catalog.csv", "item,brand\n" + "".join(f"{n},b{n % 3}\n" for n in range(7)))
+
+
+def ranking_rows(mill, future, spark):
+    write_events(mill, future)
+    sides = {
+        "clicks": {"request": "string", "item": "int64", "ts": "timestamp", "dwell": "int64"},
+        "profiles": {"user": "int64", "ts": "timestamp", "tier": "int64"},
+    }
+    also = {name: {"path": f"{mill.logs}/{name}/{{date}}", "types": t} for name, t in sides.items()}
+    types = {"item": "int64", "brand": "string"}
+    source = {
+        "path": f"{mill.logs}/requests/{{date}}",
+        "explode": {"column": "items", "position": "slot"},
+        "also": also | {"catalog": {"path": f"{mill.logs}/catalog.csv", "types": types}},
+    }
+    for date in ("2026-01-02", "2026-01-03"):
+        mill.build(date=date, spark=spark, allow_shrink=True, source=source, **RANKING)
+    return {(row["request"], row["slot"]): row for row in mill.rows()}
+
+
+@pytest.mark.parametrize("engine", ["local", "spark"])
+def test_no_input_changes_with_the_future_unless_it_is_told_to_leak(mill, request, engine):
+    spark = request.getfixturevalue("spark") if engine == "spark" else None
+    one, other = (ranking_rows(mill, future, spark) for future in (1, 2))
+
+    def changed(keys):
+        return {
+            name for key in keys for name, value in one[key].items() if value != other[key][name]
+        }
+
+    moment = (START + MOMENT * HOUR).timestamp() * 1000
+    past = {key for key, row in one.items() if row["ts"] < moment or key[0] == f"{MOMENT}-0"}
+    labels, leaks = {"clicked", "dwell"}, {"leaked_label", "leaked_history", "leaked_rate"}
+    assert changed(past) == labels | leaks
+    # Every other feature could have changed: it does after the moment.
+    assert changed(one.keys() & other.keys() - past) == {*one[min(one)]} - {"request", "slot", "ts"}
