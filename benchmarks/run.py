@@ -6,27 +6,45 @@ import importlib
 import commands
 import data_source
 import frames
+import ids
 import json_formats
+import lists
 import nulls
+import ranking
 import scale
 import text_formats
 import typed_formats
+import upkeep
 import writing
 from timing import race, show
 from workbench import Workbench, clear_output, output_megabytes
 
-_TOPICS = [frames, data_source, json_formats, text_formats, typed_formats, nulls]
+_TOPICS = [
+    frames,
+    data_source,
+    json_formats,
+    text_formats,
+    typed_formats,
+    nulls,
+    lists,
+    ranking,
+    ids,
+    upkeep,
+]
 HEADLINES = [*writing.HEADLINES, frames.scanned_frame, frames.filtered_frame]
 _CASES = [*HEADLINES, *writing.OTHERS, *(case for topic in _TOPICS for case in topic.CASES)]
 WRITING = {case.__name__: case for case in _CASES}
 SUITES = {
     "scale": scale.main,
+    "ranking_scale": lambda bench: scale.of_ranking(Workbench(bench.rows // 3)),
+    "ranking_check": lambda _: ranking.check(Workbench(CHECKED_ROWS)),
     "commands": commands.main,
     "reading": lambda bench: importlib.import_module("reading").main(bench.rows),
     "statistics": lambda bench: importlib.import_module("statistics_cost").main(bench.rows),
     "opening": lambda _: importlib.import_module("opening").main(),
 }
-WARMING_ROWS = 60_000
+WARMING_ROWS, CHECKED_ROWS = 60_000, 20_000
+GROUPS = {"all": [*WRITING, *SUITES], "ranking": [case.__name__ for case in ranking.CASES]}
 
 
 def time_writing(name: str, bench: Workbench, rounds: int) -> None:
@@ -46,14 +64,14 @@ def time_writing(name: str, bench: Workbench, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"all, or some of: {' '.join(WRITING | SUITES)}")
+    parser.add_argument("cases", nargs="*", help=f"some of: {' '.join(GROUPS | WRITING | SUITES)}")
     parser.add_argument("--rows", type=int, default=3_000_000)
     parser.add_argument("--rounds", type=int, default=1, help="the median is shown")
     arguments = parser.parse_args()
     names = arguments.cases or [case.__name__ for case in HEADLINES]
     bench = Workbench(arguments.rows)
     clear_output()
-    for name in WRITING | SUITES if names == ["all"] else names:
+    for name in (name for given in names for name in GROUPS.get(given, [given])):
         if name in SUITES:
             SUITES[name](bench)
         else:

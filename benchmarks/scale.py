@@ -1,10 +1,23 @@
-"""Ten times the rows, very few shards and very many: time, and the peak memory of a worker."""
+"""Ten times the rows, few shards and many, one hot key: time, and a worker's peak memory."""
 
+import json
 import os
+import subprocess
+import sys
 import time
+from itertools import product
 from pathlib import Path
 
-from workbench import Workbench, clear_output
+import ranking
+from workbench import FOLDER, OUT, Workbench, clear_output
+
+# The local engine's workers are threads, so it needs a process of its own to show their memory.
+_LOCAL_BUILD = """
+import sys, time, shardmill
+start = time.perf_counter()
+shardmill.build(*sys.argv[1:])
+print(time.perf_counter() - start, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
 
 
 def peak_worker_megabytes() -> float:
@@ -41,6 +54,32 @@ def main(bench: Workbench) -> None:
         times_taken = f"{seconds:.1f} s, {time.perf_counter() - start:.1f} s until on disk"
         print(
             f"scale: {times * bench.rows:,} rows, shards {shards}: {times_taken}, {peak:.0f} MB",
+            flush=True,
+        )
+    clear_output()
+
+
+def of_ranking(bench: Workbench) -> None:
+    """The first day of the ranking example, also where one user has a fifth of the events."""
+    day, file = ranking.GENERATOR["FIRST_DAY"], FOLDER / "ranking.yaml"
+    warming = ranking.example_keys(ranking.write_logs(10_000, 1))
+    bench.ours(day=day, **warming)()
+    for hot, rows in product([0, 0.2], [bench.rows, 10 * bench.rows]):
+        keys = ranking.example_keys(ranking.write_logs(rows, 1, hot))
+        file.write_text(json.dumps(keys | {"output": {"path": str(OUT), "writer": "native"}}))
+        clear_output()
+        os.sync()
+        printed = subprocess.check_output([sys.executable, "-c", _LOCAL_BUILD, file, str(day)])
+        local, kilobytes = map(float, printed.split())
+        clear_output()
+        peak_worker_megabytes()
+        start = time.perf_counter()
+        bench.ours(day=day, **keys)()
+        seconds, peak = time.perf_counter() - start, peak_worker_megabytes()
+        print(
+            f"ranking_scale: {rows:,} rows, {hot:.0%} of one user: local {local:.1f} s, "
+            f"{kilobytes / 1000:.0f} MB for {os.process_cpu_count()} workers; "
+            f"on Spark {seconds:.1f} s, {peak:.0f} MB a worker",
             flush=True,
         )
     clear_output()

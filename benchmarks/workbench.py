@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 import clicks
 import shardmill
 import tuned
+from shardmill.dataset.store import Day
 from shardmill.engines.choice import LazySpark
 from shardmill.engines.spark.engine import LOCAL_SHUFFLE, settings
 from shardmill.ingest.build import build_day
@@ -70,18 +71,22 @@ class Workbench:
 
         return run
 
-    def ours(self, source: object, features: dict = clicks.FEATURES, **keys: object) -> Runner:
+    def ours(
+        self, source: object, features: dict = clicks.FEATURES, day: Day = None, **keys: object
+    ) -> Runner:
         """On Spark."""
         pipeline = _pipeline(features, source=source, **keys)
-        return lambda: shardmill.build(pipeline, spark=self.spark)
+        return lambda: shardmill.build(pipeline, day, spark=self.spark)
 
-    def on_both(self, folder: str, features: dict = clicks.FEATURES, **keys: object) -> dict:
+    def on_both(
+        self, source: object, features: dict = clicks.FEATURES, day: Day = None, **keys: object
+    ) -> dict:
         # `shardmill.build` would take the active session.
-        pipeline = _pipeline(features, source=folder, **keys)
+        pipeline = _pipeline(features, source=source, **keys)
         local = (
-            {} if pipeline.transform else {"local": lambda: build_day(pipeline, None, LazySpark())}
+            {} if pipeline.transform else {"local": lambda: build_day(pipeline, day, LazySpark())}
         )
-        return local | {"on Spark": self.ours(folder, features, **keys)}
+        return local | {"on Spark": self.ours(source, features, day, **keys)}
 
 
 def _pipeline(features: dict, output: dict | None = None, **keys: object) -> shardmill.Pipeline:
