@@ -149,6 +149,16 @@ def test_the_digest_needs_no_spark_and_stays_what_it_was(write):
     assert printed.split() == [b"code:bc86627273059495c6f8b021a913fac0", b"False"]
 
 
+def test_a_module_that_is_imported_for_its_effects_counts(write):
+    files = {
+        "label.py": "import own_rules.more\nfrom own_rules import ALL\nlabel = ALL[0]",
+        "own_rules/__init__.py": "ALL = []",
+        "own_rules/more.py": "from . import ALL\nALL.append(lambda frame: frame.limit(1))",
+    }
+    folders = write(files=files), write("limit(1)", "limit(2)", files)
+    assert len({digest(f"{folder}/label.py:label") for folder in folders} - {UNKNOWN}) == 2
+
+
 def test_a_library_that_pip_installed_is_not_the_users_code(write, monkeypatch):
     files = {
         "label.py": "import own_rules\ndef label(frame): return own_rules.VERSION",
@@ -215,6 +225,18 @@ def test_lambdas_are_told_apart_by_their_code_and_values():
     found = [digest(lambda frame, n=n: frame.limit(n)) for n in (1, 1, 2)]
     found.append(digest(lambda frame, n=1: frame.offset(n)))
     assert [found.index(each) for each in found] == [0, 0, 2, 3]
+
+
+def test_a_udf_is_its_function_and_its_type(spark):
+    from pyspark.sql.functions import udf
+    from pyspark.sql.types import LongType
+
+    def using(n, kind):
+        added, cast = udf(lambda x: x + n, kind), LongType()
+        return digest(lambda frame: frame.select(added("id").cast(cast)))
+
+    found = [using(1, "long"), using(1, "long"), using(2, "long"), using(1, "int"), UNKNOWN]
+    assert [found.index(each) for each in found] == [0, 0, 2, 3, 4]
 
 
 def test_a_transform_that_holds_a_dataframe_is_unknown(spark):

@@ -24,8 +24,9 @@ _SHOWN_CHANGES = 3
 
 def ingest(arguments: Namespace) -> None:
     pipeline, day = _overridden_pipeline(arguments), as_day(arguments.date)
+    allowed = _allowed(arguments)._replace(backfill=arguments.backfill)
     with LazySpark(arguments.master, dict(arguments.conf)) as spark:
-        manifest = build_day(pipeline, day, spark, _allowed(arguments))
+        manifest = build_day(pipeline, day, spark, allowed)
     say(summary(manifest, pipeline.output_path))
 
 

@@ -98,10 +98,11 @@ class Daily:
 
         outcomes = list(map(judge, days)) if finder.needs_spark else overlapped(judge, days)
         outcomes = self._without_old_days(outcomes)
+        kept = {outcome.day for outcome in outcomes if outcome.is_kept} & {*backfill.blocking}
         if blocking:
-            kept = [outcome.day for outcome in outcomes if outcome.blocks and outcome.is_kept]
             backfill.check_reach(kept, blocking.difference(days))
         elif backfill.refusal:
+            backfill.check_reach(kept, [])
             # The pipeline may still fit all but the day that is about to be replaced.
             due = (outcome.day for outcome in outcomes if outcome.status == "due")
             self._check_fit(next(due, dt.date.max), self._allowed)
@@ -163,10 +164,8 @@ class Daily:
         is_forced = self.force and not (build and build.backfill)
         try:
             inputs = finder.inputs(due.day)
-        except TooEarly as error:
-            return replace(due, status="waiting", cause=str(error))
         except NoInput as error:
-            if build and (due.blocks or not is_forced):
+            if build and not isinstance(error, TooEarly) and (due.blocks or not is_forced):
                 return replace(due, changes=tuple(staleness.of(build, None).changes)).left(_GONE)
             return self._without_input(due, error)
         if build is None:
@@ -203,7 +202,8 @@ class Daily:
 
     def _without_input(self, due: Outcome, error: NoInput) -> Outcome:
         # Whoever names the last day expects it; otherwise the logs may yet come.
-        return replace(due, status="failed" if self.end else "waiting", cause=str(error))
+        is_late = self.end and not isinstance(error, TooEarly)
+        return replace(due, status="failed" if is_late else "waiting", cause=str(error))
 
     def _build(self, due: Outcome) -> Outcome:
         try:

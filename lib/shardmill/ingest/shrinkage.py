@@ -11,6 +11,7 @@ from shardmill.errors import InputError
 from shardmill.ingest.counters import Counters
 from shardmill.ingest.inputs import Inputs
 from shardmill.ingest.job import Job
+from shardmill.schema.logic import digest_of
 
 type Files = dict[str, StoredFile]
 _GONE = StoredFile(0, "", 0, 0, 0)
@@ -89,7 +90,9 @@ def _loss(
         {f"{p}/{name}": f for p in inputs.files for name, f in side.parts.get(p, {}).items()}
         for side in (stored, listed)
     )
-    loss = _loss_by_files(old, new, may_hold_other_days=bool(source.day))
+    # Other logic takes other rows of the same file. In a dated folder its length tells instead.
+    is_recounted = source.has_dated_location and published.logic not in (None, digest_of(job.logic))
+    loss = _loss_by_files(old, new, may_hold_other_days=bool(source.day) and not is_recounted)
     is_rewritten = any(new[name][:2] != old[name][:2] for name in old.keys() & new.keys())
     if loss is None and is_rewritten and source.day and job.pipeline.transform:
         # Which rows are the day's may show only after the transform.

@@ -18,7 +18,6 @@ _DECIDES_THE_DATES = re.compile(
     r"(join|history|aggregates)\.[^.]+|source\.also\.[^.]+"
     r"|(?!features\.).*\.(days|window|after|before|days_before|days_after|day|lateness|timezone)"
 )
-_PICKS_THE_ROWS = re.compile(r"source\.(also\.(.+)\.)?(query|partition)")
 
 
 class Difference(NamedTuple):
@@ -37,25 +36,35 @@ class Staleness:
         changes = self._logics.since(build, self._logic, self._defined)
         if inputs is None or not build.fingerprint:
             return Difference(changes, inputs is not None)
-        said, tables = {change.key for change in changes}, side_tables(self._pipeline)
-        for name in self._pipeline.source.also:
-            is_new = not any(is_part_of(name, part) for part in build.fingerprint)
-            is_read = any(is_part_of(name, part) for part in inputs.fingerprint)
-            if is_new and is_read and (key := f"source.also.{name}") not in said:
-                changes.append(Change(key, "added"))
-        said = {change.key for change in changes}
-        keys = (f"source.also.{name}" for name in changed_tables(self._pipeline, build, inputs))
-        of_tables = [Change(key) for key in keys if key not in said]
+        pipeline = self._pipeline
+        for name in sorted(pipeline.source.also.keys() - pipeline.join.keys()):
+            then, now = (any(is_part_of(name, p) for p in e.fingerprint) for e in (build, inputs))
+            if (
+                now
+                and not then
+                and (added := Change(f"source.also.{name}", "added")) not in changes
+            ):
+                changes.append(added)
+        keys = {change.key for change in changes}
+        tables = (f"source.also.{name}" for name in changed_tables(pipeline, build, inputs))
+        changes += [Change(key) for key in tables if key not in keys]
         # A part that is gone altogether has expired, and a rebuild could only lose rows.
         parts = {part for part, _ in inputs.fingerprint.items() - build.fingerprint.items()}
-        parts = {part for part in parts if not any(is_part_of(name, part) for name in tables)}
-        # What only the new logic reads is no new input, or an edit would rebuild every day.
-        if any(map(_DECIDES_THE_DATES.fullmatch, said)):
-            parts &= build.fingerprint.keys()
-        for match in filter(None, map(_PICKS_THE_ROWS.fullmatch, said)):
-            source = f"also.{match[2]}/" if match[1] else "source/"
-            parts = {part for part in parts if not f"{part}/".startswith(source)}
-        return Difference(changes + of_tables, bool(parts))
+        return Difference(changes, any(self._is_news(part, build, keys) for part in parts))
+
+    def _is_news(self, part: str, build: Manifest, keys: set[str]) -> bool:
+        """What only the new logic reads is no new input, or an edit would rebuild every day."""
+        source, _, date = part.rpartition("/")
+        if any(is_part_of(name, part) for name in side_tables(self._pipeline)):
+            return False
+        key = "source" if source == "source" else f"source.{source}"
+        if any(each.startswith((f"{key}.query", f"{key}.partition")) for each in keys):
+            return False
+        if part in build.fingerprint or not keys:
+            return True
+        # Any key may decide which side inputs the days that are looked back at need.
+        is_earlier_side = source != "source" and date < str(build.day)
+        return not (is_earlier_side or any(map(_DECIDES_THE_DATES.fullmatch, keys)))
 
     def has_lost_rows(self, build: Manifest, inputs: Inputs) -> bool:
         """Whether files that the build took rows from are gone, and none came. No log is read."""

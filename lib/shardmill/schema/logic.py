@@ -14,7 +14,6 @@ from shardmill.schema.feature import Column
 from shardmill.schema.model import Model
 from shardmill.schema.pipeline import Output, Pipeline, Splits
 from shardmill.schema.pipeline_file import inline
-from shardmill.schema.python_source import Unknowable
 from shardmill.schema.source import Source
 from shardmill.schema.transform_text import transform_text
 
@@ -42,7 +41,7 @@ _KEYWORD = re.compile(
     r"boolean|(second|minute|hour|day)s?"
 )
 # Comments, quoted texts and words. A text that may hold \\' is Spark's, or DuckDB's after an E.
-_TOKEN = r"""(?sx) (--[^\n]* | /\*(?:/\*.*?\*/|.)*?\*/)
+_TOKEN = r"""(?sx) (--[^\n]* | /\*(?:/\*.*?(?:\*/|\Z)|.)*?(?:\*/|\Z))
     | %s | `[^`]*` | \$(\w*)\$.*?\$\2\$ | \w+ | \S"""
 _TOKENS = {
     "spark": _TOKEN % r"""[rR]'[^']*' | [rR]"[^"]*" | '(?:\\.|[^'\\])*' | "(?:\\.|[^"\\])*" """,
@@ -58,7 +57,7 @@ def logic_of(pipeline: Pipeline) -> dict[str, str]:
         logic["sample.weight"] = _text(pipeline.weight_name)
     if pipeline.transform:
         logic["transform"] = UNKNOWN
-        with suppress(Unknowable, RecursionError):
+        with suppress(Exception):  # Unknowable, or what a user's object raises when looked at.
             logic["transform"] = CODE + digest_of(transform_text(pipeline.transform))
     return dict(sorted(logic.items()))
 

@@ -35,6 +35,8 @@ class Import(NamedTuple):
     """What it is called where it is imported, or `*`."""
     target: Dotted
     is_optional: bool
+    loads: Dotted
+    """The module that it runs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +151,11 @@ class Dependencies:
                     has_effect = True
             if has_effect:
                 self._add_statement(module, statement)
+        used = {name[0] for statement in module.statements for name in references(statement)}
+        for each in module.imports:  # A module that is never named is imported for its effects.
+            is_unnamed = each.name not in (*used, *libraries, "*")
+            if is_unnamed and (other := self._module(each.loads)):
+                self.add(other, ("__name__",))
 
     def _module(self, name: Dotted) -> Module | None:
         if name not in self._modules:
@@ -216,7 +223,7 @@ def imports(node: ast.AST, package: str, walk: Any) -> Iterator[Import]:
             for alias in each.names:
                 target = tuple(alias.name.split("."))
                 name = alias.asname or target[0]
-                yield Import(name, target if alias.asname else target[:1], each in tried)
+                yield Import(name, target if alias.asname else target[:1], each in tried, target)
         elif isinstance(each, ast.ImportFrom):
             try:
                 home = importlib.util.resolve_name("." * each.level + (each.module or ""), package)
@@ -224,7 +231,7 @@ def imports(node: ast.AST, package: str, walk: Any) -> Iterator[Import]:
                 raise Unknowable from None
             for alias in each.names:
                 target = (*home.split("."), *[alias.name] * (alias.name != "*"))
-                yield Import(alias.asname or alias.name, target, each in tried)
+                yield Import(alias.asname or alias.name, target, each in tried, target)
 
 
 def _dotted(node: ast.AST) -> Dotted:

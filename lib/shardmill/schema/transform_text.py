@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -64,18 +64,13 @@ class _Values:
 
     def __init__(self, needs: Dependencies) -> None:
         self._needs = needs
-        self._open: list[int] = []
+        self._callables: dict[int, tuple[int, Any]] = {}
 
     def text(self, value: Any) -> str:
-        if id(value) in self._open:
-            return f"up {self._open[::-1].index(id(value))}"
-        self._open.append(id(value))
-        try:
-            return self._describe(value)
-        finally:
-            self._open.pop()
-
-    def _describe(self, value: Any) -> str:
+        if callable(value):  # Each is described once, since functions may call one another.
+            if id(value) in self._callables:
+                return f"#{self._callables[id(value)][0]}"
+            self._callables[id(value)] = len(self._callables), value
         match value:
             case enum.Enum():
                 return self.text((value.name, value.value))
@@ -85,12 +80,14 @@ class _Values:
                 return f"[{','.join(map(self.text, value))}]"
             case set() | frozenset():
                 return f"{{{','.join(sorted(map(self.text, value)))}}}"
-            case Mapping():
+            case dict() | MappingProxyType():
                 return f"map{self.text(list(value.items()))}"
             case np.ndarray():
                 return self.text(value.tolist())
             case re.Pattern():
                 return self.text((value.pattern, value.flags))
+            case _ if hasattr(type(value), "jsonValue"):  # One of Spark's types.
+                return self.text(value.jsonValue())
             case logging.Logger():
                 return "logger"
             case ModuleType():
@@ -113,7 +110,8 @@ class _Values:
         """The same text as where a pipeline file names the function."""
         if not (isinstance(value, type) or inspect.isroutine(value)):
             return None
-        module, name = sys.modules.get(value.__module__), value.__qualname__
+        home, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
+        module = sys.modules.get(home)
         if not module or module.__name__ == "__main__" or vars(module).get(name) is not value:
             return None
         self._in_module(module, (name,))
