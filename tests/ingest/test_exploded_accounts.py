@@ -41,3 +41,9 @@ def test_a_mistyped_list_or_field_is_named_with_the_nearest_column(mill, column,
     mill.log("a.jsonl", lists([1, 2]))
     with pytest.raises(ShardmillError, match=f"Did you mean {meant}"):
         mill.build({"item": {"type": "int64", "from": path}}, source={"explode": column})
+
+
+def test_a_column_that_is_no_list_is_blamed_and_not_the_columns_beside_it(mill):
+    mill.log("a.jsonl", [{"user": 1, "items": "x"}])
+    with pytest.raises(InputError, match=r"1 of 1 rows were rejected(?s:.*)'items'"):
+        mill.build(FEATURES | {"user": "int64"}, source=SOURCE)

@@ -164,6 +164,8 @@ def _check_columns(job: Job, counters: Counters, origin: str, requests: list[Req
         return  # No row could be parsed, which the rejects explain better.
     # The lists come first: a mistake in one's name also hides all its elements' columns.
     lists, others = (Exploder(job.pipeline.source, asked).requests for asked in ([], requests))
+    if not counters.rows.written and counters.found | counters.nearby <= {r.path for r in lists}:
+        others = []  # No list could be taken apart, which the rejects explain better.
     for request in [*lists, *others]:
         if request.path not in counters.found and not request.is_optional:
             error = request.not_found(origin, sorted(counters.nearby | counters.found))
