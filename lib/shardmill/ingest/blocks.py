@@ -16,10 +16,12 @@ from shardmill.kernels.arrays import Spans, Strings, empty, number_array, number
 from shardmill.kernels.jit import Bytes, Ints, OutBytes, OutInts, kernel
 from shardmill.kernels.memory import copy_bytes, load_word, store_word
 from shardmill.sources.reader import bundled
+from shardmill.steps.step import where
 
 BLOCK_BYTES = 256 << 10  # Larger values burden the JVM's garbage collector.
 _ROW_HEAD = 16  # The id and the size of the cells.
 _MOST_HELD_BYTES = 256 << 20
+_MOST_PADDING = 128  # That Arrow adds to one buffer of a slice, with its offsets and metadata.
 
 
 def arrow_blocks(rows: pa.RecordBatch, partitions: Ints, rank: int = 0) -> pa.RecordBatch:
@@ -32,12 +34,32 @@ def arrow_blocks(rows: pa.RecordBatch, partitions: Ints, rank: int = 0) -> pa.Re
     most = max(2 * BLOCK_BYTES * len(rows) // max(rows.nbytes, 1), 1)
     starts = np.flatnonzero(np.diff(partitions, prepend=-1)).tolist()
     firsts = [at for run in pairwise([*starts, len(rows)]) for at in range(*run, most)]
-    stream, offsets = pa.BufferOutputStream(), [0]
+    data = empty(_most_bytes(rows, len(firsts)), np.uint8)  # A stream that grows copies itself.
+    stream, offsets = pa.FixedSizeBufferWriter(pa.py_buffer(data)), [0]
     for first, end in pairwise([*firsts, len(rows)]):
         sort.write_rows(stream, rows[first:end])
         offsets.append(stream.tell())
-    data = np.frombuffer(stream.getvalue(), np.uint8)
-    return addressed(Strings(data, np.array(offsets)), partitions[firsts], rank)
+    return addressed(Strings(data[: offsets[-1]], np.array(offsets)), partitions[firsts], rank)
+
+
+def _most_bytes(rows: pa.RecordBatch, blocks: int) -> int:
+    whole, nothing = pa.MockOutputStream(), pa.MockOutputStream()
+    sort.write_rows(whole, rows)
+    sort.write_rows(nothing, rows[:0])
+    padding = _MOST_PADDING * sum(len(column.buffers()) for column in rows.columns)
+    return int(whole.size() + blocks * (nothing.size() + padding))
+
+
+def ranked_rows(blocks: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch, int]]:
+    """Undoes `arrow_blocks`: each block's rank, rows and size.
+
+    The rows of one rank share a buffer, and keep no other rank's alive.
+    """
+    ranks = numbers_of(blocks["rank"])
+    for rank in np.unique(ranks).tolist():
+        data, offsets = Strings.of(where(blocks, ranks == rank)["block"])
+        for start, end in pairwise(offsets.tolist()):
+            yield rank, sort.read_rows(pa.py_buffer(data[start:end])), end - start
 
 
 def cell_blocks(ids: Ints, cells: Spans, buckets: Ints, tasks_of_buckets: Ints) -> pa.RecordBatch:

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.dataset.manifest import Accounts
-from shardmill.engines.engine import Blocks, each_block
-from shardmill.ingest.blocks import BLOCK_BYTES, arrow_blocks, cell_blocks
+from shardmill.engines.engine import Blocks
+from shardmill.ingest.blocks import BLOCK_BYTES, arrow_blocks, cell_blocks, ranked_rows
 from shardmill.ingest.counters import COUNTERS, Counters
 from shardmill.ingest.job import Job, JobTask
 from shardmill.ingest.layout import Layout
-from shardmill.ingest.sort import Sorter, concatenated, read_rows
+from shardmill.ingest.sort import Sorter, concatenated
 from shardmill.kernels.arrays import Strings, is_present, number_array, numbers_of
 from shardmill.kernels.hashing import hash_rows, scrambled
 from shardmill.records.cells import encode_cells, join_cells
@@ -132,11 +132,8 @@ class StepTask(JobTask[Blocks]):
             for batch in blocks:
                 if (are_counters := numbers_of(batch["partition"]) == COUNTERS).any():
                     yield batch.filter(are_counters)
-                others = where(batch, ~are_counters)
-                for rank, block in zip(
-                    numbers_of(others["rank"]), each_block([others]), strict=True
-                ):
-                    (earlier if rank == _EARLIER else own).add(read_rows(block), block.size)
+                for rank, rows, size in ranked_rows(where(batch, ~are_counters)):
+                    (earlier if rank == _EARLIER else own).add(rows, size)
             batches = own.sorted()
             if isinstance(first, LookBackStep):
                 batches, steps = first.apply(batches, earlier.sorted()), steps[1:]

@@ -95,6 +95,7 @@ class LookBackStep(Step):
         windows = {name: self._window(name) for name in self._models}
         others = _EarlierRows(iter(earlier), [*self.key, self._time])
         own_starts, all_starts = KeyStarts(self.key), KeyStarts(self.key)
+        used = list({*self.key, *self._value_columns.values(), *self._known_columns.values()})
         size = max(1, _MOST_VALUES // self._values_per_row)
         for batch in (b.slice(at, size) for b in batches for at in range(0, len(b), size)):
             parts: dict[str, list[pa.Array]] = {name: [] for name in windows}
@@ -105,7 +106,10 @@ class LookBackStep(Step):
                 starts = all_starts(rows)
                 for name in self._far:
                     parts[name].append(windows[name](rows, starts, wanted))
-            yield with_columns(batch, {FEATURE + n: pa.concat_arrays(p) for n, p in parts.items()})
+            yield with_columns(
+                batch.drop_columns(used),
+                {FEATURE + n: pa.concat_arrays(p) for n, p in parts.items()},
+            )
 
     def _window(self, name: str) -> _Window:
         model, values, known = (
