@@ -232,7 +232,10 @@ def _place_shards(build: _Build, run: Run, split: str) -> list[ShardEntry]:
     extension = EXTENSIONS[build.manifest.compression]
     names = [f"part-{n:05}-of-{len(kept):05}.tfrecord{extension}" for n in range(len(kept))]
     overlapped(lambda n: kept[n][0](run.folder / split / names[n]), range(len(kept)))
-    return [e.model_copy(update={"name": name}) for (_, e), name in zip(kept, names, strict=True)]
+    return [
+        ShardEntry(name=name, rows=e.rows, bytes=e.bytes, checksum=e.checksum)
+        for (_, e), name in zip(kept, names, strict=True)
+    ]
 
 
 def _count(build: _Build, total: Erased) -> None:
