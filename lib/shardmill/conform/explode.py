@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from shardmill.conform.cursor import Walk, cursor_at, plain
 from shardmill.conform.shapes import KEEP_NULLS, conform_values
+from shardmill.errors import PipelineError
 from shardmill.kernels.arrays import (
     is_list,
     list_parts,
@@ -21,7 +22,7 @@ from shardmill.kernels.arrays import (
 from shardmill.kernels.hashing import scrambled
 from shardmill.kernels.jit import Ints
 from shardmill.schema.feature import Column
-from shardmill.schema.paths import steps_of
+from shardmill.schema.paths import path_of, steps_of
 from shardmill.schema.source import Source
 from shardmill.sources.batch import EXPLODE, Batch, Parents, Request
 from shardmill.sources.faults import Faults, Report
@@ -68,6 +69,9 @@ class Exploder:
             else:
                 self._of_parents[request.path] = request
                 self.requests.append(request)
+        if self._position:  # To notice a column that it would hide.
+            unwanted = Column(type="json", optional=True)
+            self.requests.append(Request(path_of([self._position]), unwanted, EXPLODE))
         # Last, because a format that stores values flat reads a key as its first request says.
         self.requests += self._lists.values()
         self.found: set[str] = set()
@@ -75,8 +79,13 @@ class Exploder:
 
     def __call__(self, batch: Batch, most_rows: int) -> Iterator[Batch]:
         """In order. A row that has no lists of one length is rejected in the batch given."""
-        if not self._lists:
+        if not self.has_lists:
             return iter([batch])
+        if self._position and _is_in_all_rows(batch.columns.get(self._position)):
+            raise PipelineError(
+                f"source.explode.position: the rows have a column '{self._position}' already: "
+                "choose another name"
+            )
         lists = {name: self._elements(request, batch) for name, request in self._lists.items()}
         first, *others = (np.diff(offsets) for offsets, _ in lists.values())
         for name, counts in zip(list(lists)[1:], others, strict=True):
@@ -112,6 +121,13 @@ class Exploder:
             for name, values in elements.items()
             if not isinstance(values, Json) and batch.typed.intersection(self._lists[name].roots)
         }
+
+        def other_names() -> Iterator[str]:
+            yield from batch.other_names()
+            for name, values in elements.items():
+                if isinstance(values, Json):
+                    yield from (f"{name}.{field}" for field in values.member_names())
+
         share = np.maximum(self._repeated_bytes(batch) / _REPEATED_BYTES, 1 / most_rows)
         shares = np.diff(offsets) * share
         ends = np.append(0, shares.cumsum())
@@ -124,7 +140,7 @@ class Exploder:
             if self._position and rows.elements is not None:
                 columns[self._position] = number_array(rows.elements)
                 typed.add(self._position)
-            yield replace(rows, columns=columns, typed=frozenset(typed))
+            yield replace(rows, columns=columns, typed=frozenset(typed), other_names=other_names)
 
     def _element_columns(self, name: str, values: Values) -> dict[str, Values]:
         """One pass over an element's JSON finds all its fields."""
@@ -162,6 +178,13 @@ class Exploder:
                 values = cursor_at(request, walk, batch, Report.unheeded(len(batch))).values
                 repeated |= {path: values} if walk.arrived else {}
         return sum(map(_sizes, repeated.values()), np.zeros(len(batch), np.int64))
+
+
+def _is_in_all_rows(values: Values | None) -> bool:
+    """A stray key in some line of JSON is no column."""
+    if isinstance(values, Json):
+        return bool(len(values.starts) and values.is_given.all())
+    return values is not None
 
 
 def _of_list(request: Request) -> Request:
