@@ -28,7 +28,7 @@ $(ARCHIVE): make/dist.py $(SOURCES) | has-python
 test-operations: $(SUITES)
 
 test-faults: $(OPERATIONS) $(TOOLS)
-	$(SUITE) tests/operations/test_faults*.py
+	$(SUITE) tests/operations/test_*faults*.py
 
 test-s3: $(OPERATIONS) $(TOOLS)
 	$(SUITE) tests/operations/test_s3.py

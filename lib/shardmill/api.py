@@ -76,9 +76,11 @@ class Dataset(Selection):
 
         By default, the newest version at `as_of`. A value that was erased leaves None.
         """
-        from shardmill.stats.vocabularies import load_vocabularies
+        from shardmill.stats.vocabularies import read_version
 
-        return load_vocabularies(self.store, self.vocabulary if version is None else version)
+        stored = read_version(self.store, self.vocabulary if version is None else version)
+        names = stored.names_in(self.schema)
+        return {feature: stored.features[name].decoded() for feature, name in names.items()}
 
     def keras_inputs(
         self,
@@ -178,10 +180,12 @@ def build(
     allow_change: bool = False,
     allow_shrink: bool = False,
     replace: bool = False,
+    backfill: bool = False,
 ) -> Manifest:
     """Publish one day from the pipeline's source, whole or not at all, as `shardmill ingest` does.
 
-    Uses `spark`, or else the active session, and never stops either.
+    Uses `spark`, or else the active session, and never stops either. With `backfill`, a day that
+    does not fit the stored ones waits until they have all been built again.
     """
     from shardmill.engines.choice import LazySpark
     from shardmill.engines.spark.session import active_session
@@ -189,8 +193,8 @@ def build(
 
     # A session that we start stays up for the next call.
     lazy = LazySpark(session=spark or active_session())
-    allowed = Allowed(allow_change, allow_shrink, replace)
-    return _with_rejects_said(build_day(_as_pipeline(pipeline), as_day(date), lazy, allowed))
+    allowed = Allowed(allow_change, allow_shrink, replace, backfill)
+    return _with_warnings(build_day(_as_pipeline(pipeline), as_day(date), lazy, allowed))
 
 
 def write(
@@ -200,6 +204,7 @@ def write(
     *,
     allow_change: bool = False,
     replace: bool = False,
+    backfill: bool = False,
     **keys: Any,
 ) -> Manifest:
     """Publish a DataFrame as one day, whole or not at all. It stands for the pipeline's source.
@@ -216,9 +221,9 @@ def write(
     elif keys:
         raise PipelineError(f"give a pipeline or `{min(keys)}=`, not both")
     spark = LazySpark(session=frame.sparkSession)
-    allowed = Allowed(change=allow_change, replace=replace)
+    allowed = Allowed(change=allow_change, replace=replace, backfill=backfill)
     manifest = build_day(_as_pipeline(pipeline), as_day(date), spark, allowed, frame)
-    return _with_rejects_said(manifest)
+    return _with_warnings(manifest)
 
 
 def feature_spec(
@@ -239,9 +244,14 @@ def register(spark: "SparkSession") -> None:
     data_source.register(spark)
 
 
-def _with_rejects_said(manifest: Manifest) -> Manifest:
+def _with_warnings(manifest: Manifest) -> Manifest:
+    logger = logging.getLogger("shardmill")
+    if manifest.backfill:
+        logger.warning(
+            "%s is not visible until the other days have been built again.", manifest.day
+        )
     if manifest.rows.rejected:
-        logging.getLogger("shardmill").warning(
+        logger.warning(
             "Some rows were rejected (%s): `shardmill rejects DATASET` says why.", manifest.rows
         )
     return manifest

@@ -1,12 +1,11 @@
-import os
+import json
 
 import pytest
 
 from shardmill.dataset.manifest import StoredDefinition
-from shardmill.dataset.run import Run
 from shardmill.dataset.store import Store
 from shardmill.errors import DatasetError
-from shardmill.schema.evolution import Definition
+from shardmill.schema.evolution import Definition, refusal
 
 X = {"type": "int64", "default": 0}
 SPLITS = {"by": "id", "shares": {"train": 0.5, "eval": 0.5}}
@@ -105,7 +104,6 @@ def test_a_schema_left_by_a_crashed_run_lets_no_clash_in_and_blocks_nothing(days
     place = Store(days.mill.out).definition_location(2)
     crashed = Definition.of(days.mill.pipeline({"id": "string"}))
     place.write(StoredDefinition(definition=crashed).to_json())
-    os.utime(place.path, (0, 0))
     days.define({"id": "string"})
     days.log(2, [2])
     assert days.ingest(2).status == 2
@@ -115,7 +113,7 @@ def test_a_schema_left_by_a_crashed_run_lets_no_clash_in_and_blocks_nothing(days
 
 def test_a_clash_that_slipped_past_two_writers_is_refused_by_the_reader(days, monkeypatch):
     days.publish(1, [1])
-    monkeypatch.setattr(Run, "_binding", lambda *_: [])
+    monkeypatch.setattr("shardmill.dataset.backfill.refusal", lambda *_: None)
     days.define({"id": "string"})
     days.publish(2, [2])
     with pytest.raises(DatasetError, match=r"2026-01-01 and 2026-01-02 .* clash"):
@@ -161,3 +159,54 @@ def test_another_dialect_is_a_change_of_each_expr(days):
     days.log(2, [100])
     days.define(features, sql="spark")
     assert "--allow-change" in days.ingest(2).err
+
+
+def test_a_comment_in_an_expr_is_no_change(days):
+    days.define({"id": "int64", "x": {"type": "int64", "expr": "id + 1"}})
+    days.publish(1, [1])
+    days.define({"id": "int64", "x": {"type": "int64", "expr": "id+1 /* the next */"}})
+    days.publish(2, [2])
+    assert [row["x"] for row in days.mill.rows()] == [2, 3]
+
+
+FEATURES = {"id": "int64", "ts": "timestamp"}
+SIDE = {"also": {"clicks": {"path": "clicks/{date}", "types": FEATURES}}, "path": "logs/{date}"}
+COUNT = {"op": "count", "by": "id", "order": "ts", "window": "90m"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "changed", "row"),
+    [
+        (
+            {"aggregates": {"n": COUNT}},
+            {"aggregates": {"n": COUNT | {"window": "7d"}}},
+            "aggregates.n.window 90m 7d",
+        ),
+        (
+            {"source": SIDE, "join": {"clicks": {"by": "id", "order": "ts", "after": "6h"}}},
+            {"join": {"clicks": {"by": "id", "order": "ts", "after": "1d"}}},
+            "join.clicks.after 6h 1d",
+        ),
+        (
+            {"source": {"explode": "a"}},
+            {"source": {"explode": "b"}},
+            'source.explode.column ["a"] ["b"]',
+        ),
+        (
+            {"features": {"id": {"type": "int64", "vocabulary": "ids"}}},
+            {"features": {"id": "int64"}},
+            "features.id.vocabulary ids null",
+        ),
+    ],
+)
+def test_the_keys_of_format_3_are_recipes_that_outlast_being_stored(mill, keys, changed, row):
+    old, new = (
+        Definition.of(mill.pipeline(**{"features": FEATURES} | keys | more))
+        for more in ({}, changed)
+    )
+    content = StoredDefinition(definition=old).to_json()
+    assert json.loads(content)["format_version"] == 3
+    stored = StoredDefinition.parse(content, None).definition
+    assert (stored, refusal([stored], old, allow_change=False)) == (old, None)
+    assert row in " ".join(refusal([stored], new, allow_change=False).split())
+    assert refusal([stored], new, allow_change=True) is None

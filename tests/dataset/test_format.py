@@ -1,4 +1,4 @@
-"""The datasets in format-1 and format-2 stay as they were written: every release must read them."""
+"""The datasets in the format folders stay as they were written: every release must read them."""
 
 import json
 import re
@@ -86,6 +86,75 @@ def test_a_dataset_of_format_2_reads_as_it_was_written_and_takes_another_day(mil
     assert mill.rows(split="test") == WITH_NULLS[:1]
     assert build_with_nulls(mill, kind, 2).definition == 1
     assert mill.rows("id", start="2026-01-02") == WITH_NULLS
+
+
+@pytest.mark.parametrize("kind", OUTPUTS)
+def test_a_dataset_of_format_1_takes_a_drop_a_restore_and_a_backfill(mill, cli, kind):
+    shutil.copytree(STORED / kind, mill.out)
+    old = mill.load()
+    assert cli("drop", mill.out, "--to", "2026-01-01").status == 0
+    assert [row["id"] for row in mill.rows("id")] == [10, 11]
+    assert cli("restore", mill.out).status == 0
+    pipeline = mill.pipeline({"id": "string"})
+    for day in (1, 2):
+        assert mill.load().files() == old.files()
+        mill.log("a.jsonl", [{"id": day}])
+        shardmill.build(pipeline, f"2026-01-0{day}", backfill=True, allow_shrink=True)
+    assert rows_of(shardmill.load(mill.out, as_of=old.as_of)) == rows_of(old)
+    assert "Removed 2 runs" in cli("vacuum", mill.out, "--retain", "0").err
+    assert mill.rows() == [{"id": "1"}, {"id": "2"}]
+
+
+ITEM = {"type": "string", "from": "items", "vocabulary": "things"}
+ACROSS_ROWS = {"user": "int64", "ts": "timestamp", "item": ITEM}
+ACROSS_ROWS |= {"brand": {"type": "string", "from": "catalog.brand"}}
+
+
+def define_across_rows(days, **features):
+    catalog = days.mill.log(
+        "catalog.jsonl", [{"item": "a", "brand": "x"}, {"item": "b", "brand": "y"}]
+    )
+    also = {"catalog": {"path": str(catalog), "types": {"item": "string", "brand": "string"}}}
+    days.define(
+        ACROSS_ROWS | features,
+        {"explode": "items", "also": also},
+        join={"catalog": {"by": "item"}},
+        aggregates={"n": {"op": "count", "by": "user", "order": "ts", "window": "36h"}},
+    )
+    for day in (1, 2, 3):
+        days.log(day, [day], user=7, ts=f"2026-01-0{day}T00:00:00Z", items=["a", "b"])
+
+
+def test_a_dataset_of_format_3_reads_as_it_was_written_and_ends_its_backfill(days, cli):
+    """Its first day was dropped, and a backfill that adds `id` has built the second."""
+    shutil.copytree(STORED.with_name("format-3"), days.mill.out)
+    data = days.mill.load()
+    found = sorted((row["item"], row["brand"], row["n"]) for row in rows_of(data))
+    assert found == [("a", "x", 2)] * 2 + [("b", "y", 2)] * 2
+    assert data.vocabularies() == {"item": ["a", "b"], "brand": ["x", "y"]}
+    first = shardmill.load(days.mill.out, as_of=data.manifests[0].committed)
+    assert ([day.day for day in first.days], first.vocabularies()) == ([1, 2], {})
+    define_across_rows(days, id="int64")
+    assert days.ingest(3).status == 0
+    assert days.ids() == [2, 2, 3, 3]
+
+
+def test_only_what_an_older_reader_would_misread_has_version_3(days, cli):
+    def newer():
+        documents = {
+            path: json.loads(text) for path, text in days.stored().items() if path.suffix == ".json"
+        }
+        return [path.parent.name for path, keys in documents.items() if keys["format_version"] > 1]
+
+    for day in (1, 2):
+        days.publish(day, [day])
+    days.define({"id": "string"})
+    days.ingest(1, "--backfill")
+    assert newer() == ["backfills"]
+    days.ingest(2)
+    assert newer() == []
+    cli("drop", days.file, "--to", "2026-01-01")
+    assert newer() == ["manifests"]
 
 
 def test_the_documented_split_rule_is_the_one_that_rows_follow(mill):

@@ -49,18 +49,19 @@ def test_an_open_dataset_keeps_its_rows_through_a_rebuild_and_a_vacuum(days, cli
     assert sorted(row["id"] for row in rows_of(opened)) == [1, 2]
 
 
-def test_a_reader_sees_the_old_day_until_the_manifest_is_written(days, monkeypatch):
+def test_a_reader_sees_the_old_day_until_the_commit_is_written(days, monkeypatch):
     days.publish(1, [1, 2])
     seen, write = [], Location.write
 
     def watched(place, content, **keys):
-        seen.append(days.ids())
+        seen.append((place.parent.name, days.ids()))
         write(place, content, **keys)
 
     monkeypatch.setattr(Location, "write", watched)
     days.publish(1, [3, 4])
-    assert len(seen) > 2
-    assert seen == [[1, 2]] * len(seen)
+    last_old = [folder for folder, _ in seen].index("commits")
+    assert last_old > 2
+    assert [ids for _, ids in seen] == [[1, 2]] * (last_old + 1) + [[3, 4]] * 2
     assert days.ids() == [3, 4]
 
 

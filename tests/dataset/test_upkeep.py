@@ -28,14 +28,14 @@ def unfinished_run(days, silent_for):
 
 def test_vacuum_removes_a_superseded_run_and_nothing_current(days, cli):
     days.publish(1, [1])
-    old = {path for path in days.stored() if "schemas" not in path.parts}
+    old = {path for path in days.stored() if {"runs", "manifests"} & {*path.parts}}
     days.publish(1, [2])
     days.publish(2, [3])
     before = days.stored()
     assert "superseded" in cli("vacuum", days.file, "--retain", "0", "--dry-run").out
     assert days.stored() == before
     assert "Removed 1 run," in cli("vacuum", days.file, "--retain", "0").err
-    assert days.stored().keys() == before.keys() - old
+    assert before.keys() - days.stored().keys() == old
     assert len(list(days.mill.out.glob("runs/2026-01-01/*"))) == 1
     days.publish(1, [4])
     assert days.ids() == [3, 4]

@@ -5,33 +5,41 @@ import multiprocessing
 import os
 import signal
 import sys
+from collections import namedtuple
 
 from shardmill.cli import main
 from shardmill.dataset.storage import Location, overlapped
 
 _CHANGES = ("write", "create", "move_to", "copy_to", "remove_file", "remove")
+_Kill = namedtuple("_Kill", ["step", "dataset", "passed_over"])
 
 
-def killed_at_each_step(dataset, arguments, reset):
+def killed_at_each_step(dataset, arguments, reset, passed_over="/_staging/"):
     """Calls `reset`, runs the command until it is killed, and yields; until a run gets through.
 
-    What tasks write to a run's `_staging` folder is no step.
+    A change to a path that holds `passed_over` is no step.
     """
-    # A fork of a process that has the imports starts in a fraction of the time.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        [__name__, "shardmill.cli.build", "shardmill.cli.upkeep", "s3fs"]
-    )
-    words = [str(word) for word in arguments]
     for step in itertools.count(1):
         reset()
-        process = context.Process(target=_run, args=(step, str(dataset), words, dict(os.environ)))
-        process.start()
+        process = started([arguments], _Kill(step, str(dataset), passed_over))
         process.join()
         if process.exitcode == 0:
             return
         assert process.exitcode == -signal.SIGKILL
         yield step
+
+
+def started(commands, kill=None):
+    """A process that runs the commands, one after another."""
+    # A fork of a process that has the imports starts in a fraction of the time.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        [__name__, "shardmill.cli.build", "shardmill.cli.upkeep", "s3fs"]
+    )
+    words = [[str(word) for word in command] for command in commands]
+    process = context.Process(target=_run, args=(words, dict(os.environ), kill))
+    process.start()
+    return process
 
 
 def resetter(dataset):
@@ -46,19 +54,19 @@ def resetter(dataset):
     return reset
 
 
-def _run(step, dataset, arguments, variables):
+def _run(commands, variables, kill):
     os.environ.update(variables)
     steps = itertools.count(1)
 
     def watched(change):
         def call(location, *others, **keys):
-            is_step = str(location).startswith(dataset) and not location.name.endswith(".tmp")
-            if is_step and "/_staging/" not in location.path and next(steps) == step:
+            is_step = str(location).startswith(kill.dataset) and not location.name.endswith(".tmp")
+            if is_step and kill.passed_over not in location.path and next(steps) == kill.step:
                 os.kill(os.getpid(), signal.SIGKILL)
             return change(location, *others, **keys)
 
         return call
 
-    for name in _CHANGES:
+    for name in _CHANGES if kill else ():
         setattr(Location, name, watched(getattr(Location, name)))
-    sys.exit(main(arguments))
+    sys.exit(max(map(main, commands)))

@@ -45,6 +45,9 @@ def build_parser() -> ArgumentParser:
 
     ingest = command("ingest", "build", "build and publish one day, or an undated dataset")
     ingest.add_argument("--date", help="the day to build, as 2026-01-31")
+    ingest.add_argument(
+        "--backfill", action="store_true", help="wait, unseen, until every stored day fits this one"
+    )
     _add_pipeline(ingest)
 
     daily = command("daily", "build", "build each day that is missing or whose input changed")

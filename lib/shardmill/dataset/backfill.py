@@ -55,7 +55,7 @@ class Backfill:
         unfit = {number for number, old in olds.items() if refusal([old], definition, allowed)}
         for stored_day, manifest in current.items():
             ours = waiting.get(stored_day)
-            if ours and manifest.definition not in unfit and manifest.started > ours.started:
+            if ours and manifest.definition not in unfit and manifest.started >= ours.started:
                 del waiting[stored_day]
 
         def without(done: Mapping[Day, Manifest]) -> Backfill:
@@ -91,15 +91,16 @@ class Backfill:
         """Refuse to begin a backfill that these blocking days would keep from ending."""
         if self.waiting or not (without_logs or outside_range):
             return
-        lines = [str(self.refusal).partition("\nTo build")[0], "Every stored day must be rebuilt."]
+        lines = [str(self.refusal)]
         if outside_range:
             lines.append(
-                f"Leave out --from and --to, which exclude {days_in_words(outside_range)}."
+                f"To build them all, leave out --from and --to, which exclude "
+                f"{days_in_words(outside_range)}."
             )
         if without_logs:
             lines.append(
-                f"The logs of {days_in_words(without_logs)} are gone, wholly or in part. Restore "
-                "them, pass --allow-shrink where some are left, or drop those days:"
+                f"{days_in_words(without_logs)} cannot be built again, since logs are gone. Bring "
+                "those back, pass --allow-shrink where some are left, or drop the days first:"
             )
             lines += [
                 f"  shardmill drop {self.store.root} --from {first} --to {last}"

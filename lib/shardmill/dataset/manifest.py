@@ -141,14 +141,28 @@ class Accounts(_Frozen):
         return ", ".join([*(f"{count:,} {name}" for name, count in counts.items()), *rates])
 
 
-class Manifest(Document):
+class Times(Document):
+    """When a manifest was published. It is much quicker to read than all of it."""
+
+    published: AwareDatetime
+    committed: AwareDatetime | None = None
+    """The time of its commit. There is none while it waits, nor if an older release wrote it."""
+    first_committed: AwareDatetime | None = None
+    """That of the day's first manifest, which `vacuum` may have removed."""
+
+    @property
+    def time(self) -> dt.datetime:
+        """From when on readers saw it."""
+        return self.committed or self.published
+
+
+class Manifest(Times):
     """One build of one day, or the note that the day was dropped."""
 
     name: str
     day: dt.date | None
     run: FileName
     started: dt.datetime
-    published: dt.datetime
     definition: int
     fingerprint: dict[str, str]
     """A digest of each part of the input. A DataFrame has no identity, and so no parts."""
@@ -166,15 +180,6 @@ class Manifest(Document):
     dropped: bool = False
     backfill: FileName | None = None
     """Of a build that waits for the other days. Its `definition` is not yet numbered."""
-    committed: AwareDatetime | None = None
-    """The time of its commit. There is none while it waits, nor if an older release wrote it."""
-    first_committed: AwareDatetime | None = None
-    """That of the day's first manifest, which `vacuum` may have removed."""
-
-    @property
-    def time(self) -> dt.datetime:
-        """From when on readers saw it."""
-        return self.committed or self.published
 
     def to_json(self) -> bytes:
         version = 3 if self.dropped or self.backfill else 1

@@ -4,7 +4,8 @@ import bisect
 import datetime as dt
 from typing import NamedTuple
 
-from shardmill.dataset.manifest import Commit, Manifest
+from shardmill.dataset.manifest import Commit, Manifest, Times
+from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Day, Store, days_in_words, is_between, manifest_version
 from shardmill.errors import DatasetError, PipelineError, ShardmillError
 
@@ -57,34 +58,30 @@ def snapshot(
 def _manifests(
     store: Store, number: int, last: Commit | None, as_of: dt.datetime | None, start: Day, end: Day
 ) -> list[Manifest]:
-    versions, pending = store.versions(), dict[tuple[Day, int], Manifest]()
-    for path, text in last.files.items() if last else ():  # Its writer is not done, or was killed.
-        if version := manifest_version(path.removeprefix("manifests/")):
-            numbers = {*versions.get(version[0], ())} - {version[1]}
-            versions[version[0]] = sorted(numbers if text is None else {*numbers, version[1]})
-            if text is not None:
-                pending[version] = Manifest.parse(text.encode(), store.commit_location(number))
+    versions, pending = _with_pending(store, last)
 
-    def is_seen(manifest: Manifest) -> bool:
-        if as_of and manifest.time > as_of:
+    def is_seen(times: Times) -> bool:
+        if as_of and times.time > as_of:
             return False
-        # One of a later commit is not, unless that commit's file has been lost.
-        is_later = manifest.committed and manifest.committed > (last.time if last else _EVER)
+        # One of a later commit is not, unless the files of such commits have been lost.
+        is_later = times.committed and times.committed > (last.time if last else _EVER)
         return not (is_later and store.commit_location(number + 1).exists())
 
     left = {day: numbers for day, numbers in versions.items() if is_between(day, start, end)}
     found, gone = dict[Day, Manifest](), list[Day]()
-    while left:
-        wanted = [(day, numbers.pop()) for day, numbers in left.items()]
-        stored = [version for version in wanted if version not in pending]
-        read = pending | dict(zip(stored, store.manifests(stored), strict=True))
-        for day, version_number in wanted:
-            manifest, older = read[day, version_number], left.pop(day)
-            if is_seen(manifest):
-                found[day] = manifest
-            elif older[-1:] == [version_number - 1]:
+    while left:  # Each round goes one manifest further back, for all days at once.
+        wanted = {day: store.manifest_location(day, numbers[-1]) for day, numbers in left.items()}
+        stored = iter(store.contents([each for each in wanted.values() if each not in pending]))
+        for day, location in wanted.items():
+            content, (*older, newest) = pending.get(location) or next(stored), left.pop(day)
+            times = (Times if as_of and older else Manifest).parse(content, location)
+            if is_seen(times):
+                found[day] = (
+                    times if isinstance(times, Manifest) else Manifest.parse(content, location)
+                )
+            elif older[-1:] == [newest - 1]:
                 left[day] = older
-            elif version_number > 1 and not _came_after(manifest, as_of):
+            elif newest > 1 and not _came_after(times, as_of):
                 gone.append(day)
     if gone:
         raise DatasetError(
@@ -95,9 +92,25 @@ def _manifests(
     return [found[day] for day in sorted(found, key=str)]
 
 
-def _came_after(manifest: Manifest, as_of: dt.datetime | None) -> bool:
+def _with_pending(
+    store: Store, last: Commit | None
+) -> tuple[dict[Day, list[int]], dict[Location, bytes]]:
+    """Each day's numbers once the last commit is carried out, and the manifests that it holds."""
+    versions, pending = store.versions(), {}
+    for path, text in last.files.items() if last else ():
+        if version := manifest_version(path.removeprefix("manifests/")):
+            day, number = version
+            versions[day] = sorted({*versions.get(day, ()), number})
+            if text is None:
+                versions[day].remove(number)
+            else:
+                pending[store.root / path] = text.encode()
+    return versions, pending
+
+
+def _came_after(times: Times, as_of: dt.datetime | None) -> bool:
     """Whether the day is known to have been first published later."""
-    return bool(as_of and manifest.first_committed and manifest.first_committed > as_of)
+    return bool(as_of and times.first_committed and times.first_committed > as_of)
 
 
 def _before_commits(store: Store, as_of: dt.datetime | None) -> tuple[int, dt.datetime]:

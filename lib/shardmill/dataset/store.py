@@ -173,9 +173,11 @@ class Store:
         numbers = range(1, self.last_definition_number() + 1)
         return dict(zip(numbers, overlapped(self.stored_definition, numbers), strict=True))
 
+    def contents(self, locations: list[Location]) -> Iterable[bytes]:
+        return map(_read, locations) if self.root.is_local else overlapped(_read, locations)
+
     def _manifests(self, locations: list[Location]) -> list[Manifest]:
-        contents = map(_read, locations) if self.root.is_local else overlapped(_read, locations)
-        return list(map(Manifest.parse, contents, locations, strict=True))
+        return list(map(Manifest.parse, self.contents(locations), locations, strict=True))
 
 
 def _read(location: Location) -> bytes:

@@ -110,8 +110,9 @@ def refusal(stored: Sequence[Definition], new: Definition, allow_change: bool) -
         way = "If old and new days still mean the same, pass --allow-change instead."
     return (
         f"the pipeline does not fit the days already stored:\n{table}\n"
-        "To build them all again from their logs, run `shardmill daily PIPELINE --stale`: readers "
-        f"see the old days until the last is done.\n{way}"
+        "To build them all again, run `shardmill daily PIPELINE --stale`, or build each with "
+        "--backfill (in Python, `backfill=True`). Readers see the old days until the last is "
+        f"done.\n{way}"
     )
 
 
