@@ -20,7 +20,7 @@ from shardmill.kernels.arrays import Strings
 from shardmill.kernels.siphash import siphash
 from shardmill.records.assemble import encode
 from shardmill.records.cells import encode_cells
-from shardmill.records.disassemble import disassemble
+from shardmill.records.disassemble import Disassembler
 from shardmill.records.framing import frame, with_room
 from support.leaks import files_with
 from support.mill import Mill, rows_of
@@ -214,16 +214,16 @@ def test_later_builds_keep_the_keys_out_of_joins_lists_and_aggregates(days, mill
         max_rejected=1,
     )
     mill.log("profiles.jsonl", [{"user": ANN, "age": "x"}, {"user": "b", "age": 30}])
-    for day in (1, 2):
+    for day in (1, 2, 3):
         seen = {"ts": JANUARY + 24 * HOUR * (day - 1), "items": [{"id": 1}]}
         rows = [seen | {"user": ANN}, seen | {"user": "b"}, seen | {"user": ANN, "items": 5}]
         mill.log(f"2026-01-0{day}/a.jsonl", rows)
         assert days.ingest(day).status == 0
-        if day == 1:
+        if day == 2:
             assert any(path.startswith("events/") for path in files_with(mill.out, ANN))
             erase(mill, [ANN], now=True)
     row = mill.rows("ts")[-1]
-    assert (row["age"], row["views"], row["viewers"]) == (30, 1, ["b"])
+    assert (row["age"], row["views"], row["viewers"]) == (30, 2, ["b", "b"])
     assert is_sound(mill.load())
     assert files_with(mill.out, ANN) == []
 
@@ -590,4 +590,5 @@ def test_records_are_taken_apart_into_the_cells_that_they_were_made_of(case):
     schema, rows = case
     columns = to_columns(schema, rows)
     records = Strings.of(encode(schema, columns)).spans()
-    assert disassemble(schema, records).to_arrow() == encode_cells(schema, columns).to_arrow()
+    cells = Disassembler(schema.slots(), records).cells(schema.slots()).gather()
+    assert cells.to_arrow() == encode_cells(schema, columns).to_arrow()

@@ -101,7 +101,7 @@ def _forget(
             erase_builds(store, keys, last, engine, total)
             _erase_messages(store, keys)
             values += erase_vocabularies(store)
-            (store.root / "events").remove()
+            _remove_events(store, last)
             # Beside a later `forget`, a file that was rewritten in place may have undone its work.
             if last_erasure(store) == last:
                 break
@@ -172,6 +172,19 @@ def _erase_messages(store: Store, keys: Sequence[Keys]) -> None:
     runs = list_runs(store)
     deque(read_in_groups(erase_statistics, runs), maxlen=0)
     overlapped(erase_failure, runs)
+
+
+def _remove_events(store: Store, last: int) -> None:
+    """The cache, but for what builds have made without the keys. One may be reading that."""
+    events = store.root / "events"
+    folders = [events / day / name for day in events.entries() for name in (events / day).entries()]
+    if folders:
+        runs = list_runs(store)
+        marks = zip(runs, overlapped(forgotten_by, runs), strict=True)
+        clean = [run.name for run, number in marks if number >= last]
+        clean += [build.run for build in store.builds() if build.forgotten >= last]
+        overlapped(Location.remove, (f for f in folders if not f.name.endswith(tuple(clean))))
+        events.prune()
 
 
 def _remove_old_files(store: Store, last: int, since: dt.datetime) -> None:

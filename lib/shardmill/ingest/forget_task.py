@@ -30,14 +30,19 @@ from shardmill.kernels.jit import Flags
 from shardmill.records.assemble import assemble
 from shardmill.records.cells import encode_cells, join_cells
 from shardmill.records.decode import Decoder, with_defaults
-from shardmill.records.disassemble import disassemble, in_parts
-from shardmill.records.framing import FOOTER, HEADER, add_to_checksum, frame, with_room
+from shardmill.records.disassemble import Disassembler
+from shardmill.records.examples import MOST_CELLS
+from shardmill.records.framing import FOOTER, HEADER, READ_BYTES, add_to_checksum, frame, with_room
 from shardmill.records.packing import pack
 from shardmill.schema.evolution import Definition
 from shardmill.schema.feature import batch_rows
 from shardmill.stats.describe import describe
 from shardmill.stats.figures import Statistics
 from shardmill.stats.stored import merge
+
+_SEARCHED_BYTES = 2 << 20
+_DESCRIBED_BYTES = 48 << 20
+"""How many cells are described at once, since each feature of each batch has a price."""
 
 
 class ShardResult(BaseModel):
@@ -78,12 +83,13 @@ class ShardEraser:
             n for n, f in features.items() if f.dtype.kind == "O" and n not in self._names
         ]
         self._is_packed = self._schema.rows_per_record > 1
+        self._slots, self._undescribed = self._schema.slots(), list[Spans]()
         self._rows = self._checksum = 0
         self._owed = dict.fromkeys(features, 0.0)
 
     def find(self, *, stops_early: bool) -> ShardResult:
         if self._names:
-            for records in self._chunks():
+            for records in self._chunks(_SEARCHED_BYTES):
                 self._search(self._key_decoder(records))
                 if stops_early and (self.result.removed or self.result.changed):
                     break
@@ -94,18 +100,19 @@ class ShardEraser:
         chunks = self._packed() if self._is_packed else map(self._without_keys, self._chunks())
         if (target := self._job.target) is None:
             deque(chunks, maxlen=0)
+            self._flush()
             return self.result
-        name, shard = uuid.uuid4().hex, self._job.shard
-        size = write_shard(target / name, chunks, shard.compression)
+        size = write_shard(target / (name := uuid.uuid4().hex), chunks, self._job.shard.compression)
+        self._flush()
         entry = ShardEntry(name=name, rows=self._rows, bytes=size, checksum=self._checksum)
         self.result.written = entry
         return self.result
 
-    def _chunks(self) -> Iterator[Spans]:
-        size = max(batch_rows(self._schema.features.values()) // self._schema.rows_per_record, 1)
-        for chunk in read_shard(self._job.shard):
-            for part in in_parts(self._schema, chunk):
-                yield from part.slices(size)
+    def _chunks(self, read_bytes: int = READ_BYTES) -> Iterator[Spans]:
+        """A short record may lack very many features, or have long defaults."""
+        rows = min(batch_rows(self._schema.features.values()), MOST_CELLS // len(self._slots))
+        for chunk in read_shard(self._job.shard, read_bytes):
+            yield from chunk.slices(max(rows // self._schema.rows_per_record, 1))
 
     @cached_property
     def _text_decoder(self) -> Decoder:
@@ -144,28 +151,34 @@ class ShardEraser:
 
     def _without_keys(self, records: Spans) -> Spans:
         """The records that stay, in a buffer that is a TFRecord if they are to be written."""
+        parts, kept = Disassembler(self._slots, records), np.ones(records.size, bool)
         if self._job.target:
-            gone, changed = self._search(rows := self._key_decoder(records))
+            # Records of the keys alone are quicker to make than the keys are to find again.
+            own = self._schema.only(*self._names)
+            short = gathered(list(assemble(own, parts.cells(own.slots()))))
+            gone, changed = self._search(rows := self._key_decoder(short.spans()))
             if gone.any() and self._texts:
                 self._note_values(self._text_decoder(records.take(gone)))
             if changed.any():
-                records = self._replaced(records, changed, self._erased(rows.filter(changed)))
-            records = _copied(records.take(~gone))
-        if records.size:
-            self._describe(disassemble(self._schema, records).spans())
-            self._checksum = add_to_checksum(self._checksum, records)
+                records = self._replaced(records, parts, changed, rows)
+                parts = Disassembler(self._slots, records)
+            records = _copied(records.take(kept := ~gone))
+        self._describe(parts.cells(self._slots).take(kept))
+        self._checksum = add_to_checksum(self._checksum, records)
         return records
 
-    def _replaced(self, records: Spans, rows: Flags, columns: Mapping[str, pa.Array]) -> Spans:
-        """The records, with new values of some features in some rows."""
-        others = [name for name in self._schema.features if name not in columns]
-        cells = encode_cells(self._schema.only(*columns), columns).spans()
-        if others:
-            rest = disassemble(self._schema.only(*others), records.take(rows))
-            cells = join_cells(cells, rest.spans())
-        new = assemble(self._schema.only(*columns, *others), cells)
-        both = gathered([records, *new]).spans()
-        order = np.where(rows, records.size + rows.cumsum() - 1, np.arange(records.size))
+    def _replaced(
+        self, records: Spans, parts: Disassembler, changed: Flags, rows: pa.RecordBatch
+    ) -> Spans:
+        """The records, with the keys taken out of those that are `changed`."""
+        names, schema = self._names, self._schema
+        others = [name for name in schema.features if name not in names]
+        cells = join_cells(
+            encode_cells(schema.only(*names), self._erased(rows.filter(changed))).spans(),
+            parts.cells([slot for name in others for slot in schema.slots(name)]).take(changed),
+        )
+        both = gathered([records, *assemble(schema.only(*names, *others), cells)]).spans()
+        order = np.where(changed, records.size + changed.cumsum() - 1, np.arange(records.size))
         frame(framed := with_room(both.take(order)))
         return framed
 
@@ -206,10 +219,18 @@ class ShardEraser:
         return values.take(number_array(every := np.arange(len(values)), ~np.isin(every, rows)))
 
     def _describe(self, cells: Spans) -> None:
-        before = round((self._job.rows_before + self._rows) / cells.size)
-        found = describe(self._schema.unpacked, cells, before)
-        self.result.statistics = merge([self.result.statistics, found])
-        self._rows += cells.size
+        self._undescribed.append(cells.gather().spans())
+        if sum(len(part.data) for part in self._undescribed) >= _DESCRIBED_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if any(part.size for part in self._undescribed):
+            cells = gathered(self._undescribed).spans()
+            before = round((self._job.rows_before + self._rows) / cells.size)
+            found = describe(self._schema.unpacked, cells, before)
+            self.result.statistics = merge([self.result.statistics, found])
+            self._rows += cells.size
+        self._undescribed = []
 
     def _note_values(self, removed: pa.RecordBatch) -> None:
         for name, (keys, _) in product(self._texts, self._holders):

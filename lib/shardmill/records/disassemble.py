@@ -1,34 +1,33 @@
 """The reverse of `assemble`: our own records back to rows of cells, with no value decoded."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 
 from shardmill.kernels.arrays import Spans, Strings, empty
 from shardmill.kernels.jit import Bytes, Grid, OutBytes, OutInts, kernel
 from shardmill.kernels.memory import SPILL, append
-from shardmill.records.examples import MOST_CELLS, Examples
+from shardmill.records.examples import Examples
 from shardmill.records.wire import put_varint, read_field
 from shardmill.schema.feature import Slot
-from shardmill.schema.schema import Schema
 
 
-def disassemble(schema: Schema, records: Spans) -> Strings:
-    """One row for each record. Unlike a decoded row, it still says which values are missing."""
-    slots = schema.slots()
-    examples = Examples(records, (slot.key for slot in slots))
-    examples.check()
-    starts, ends = examples.bounds
-    plan = [(n + slot.stepped * len(starts) // 2, _depth(slot)) for n, slot in enumerate(slots)]
-    size = (records.ends - records.starts).sum() + records.size * len(slots) + SPILL
-    out, offsets = empty(size, np.uint8), empty(records.size + 1)
-    _disassemble(records.data, starts, ends, np.array(plan, np.int64), out, offsets)
-    return Strings(out, offsets)
+class Disassembler:
+    """Unlike decoded rows, cells still say which values are missing."""
 
+    def __init__(self, slots: Sequence[Slot], records: Spans) -> None:
+        self._records, self._examples = records, Examples(records, (slot.key for slot in slots))
+        self._examples.check()
 
-def in_parts(schema: Schema, records: Spans) -> Iterator[Spans]:
-    """As many as can be taken apart at once. A short record may lack very many features."""
-    return records.slices(max(MOST_CELLS // len(schema.slots()), 1))
+    def cells(self, slots: Sequence[Slot]) -> Spans:
+        """A row for each record, with a cell for each of these slots."""
+        records, examples = self._records, self._examples
+        plan = [(examples.row_of(slot.key, slot.stepped), _depth(slot)) for slot in slots]
+        size = (records.ends - records.starts).sum() + records.size * len(slots) + SPILL
+        out, offsets = empty(size, np.uint8), empty(records.size + 1)
+        grid = np.array(plan, np.int64).reshape(-1, 2)
+        _disassemble(records.data, *examples.bounds, grid, out, offsets)
+        return Strings(out, offsets).spans()
 
 
 def _depth(slot: Slot) -> int:

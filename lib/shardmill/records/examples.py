@@ -74,8 +74,11 @@ class Examples:
 
     @property
     def bounds(self) -> tuple[Grid, Grid]:
-        """Those of `features` in the first half, and of the keys' FeatureLists in the second."""
+        """As `features`, with FeatureLists too. `row_of` says which row is whose."""
         return self._starts, self._ends
+
+    def row_of(self, key: str, stepped: bool) -> int:
+        return self._index[key] + self._rows * stepped
 
     def check(self) -> None:
         if self.damaged.any():
