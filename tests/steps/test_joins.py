@@ -264,6 +264,10 @@ def test_a_side_in_one_file_is_cut_by_its_day(mill):
         ({"join": {"catalog": {"by": "user"}}}, "`source.also.catalog.types` needs `user: string`"),
         ({"join": {"clicks": {"by": "user", "order": "ts"}}}, "give `order` with `after` or"),
         ({"join": {"clicks": JOINS["clicks"] | {"after": "400d"}}}, "from 1m to 366d"),
+        ({"join": JOINS | {"profiles": {"by": "user"}}}, "a lookup could give a row its future"),
+        ({"where": "click.ts IS NULL"}, "Did you mean 'clicks.ts'"),
+        ({"where": "brand > 0"}, r"not features: write \(catalog.n \+ 100\)"),
+        ({"join": {"clicks": JOINS["clicks"]}}, "'catalog' is not joined: add it to `join`"),
         ({"where": "clicks.tss IS NULL"}, "where: 'tss' is not in `source.also.clicks.types`"),
         (
             {"features": FEATURES | {"dwell": {"type": "int64", "expr": "clicks.n"}}},
@@ -279,6 +283,14 @@ def test_a_mistake_in_a_join_is_named(mill, keys, message):
     logs(mill, [event(1)])
     with pytest.raises(PipelineError, match=message):
         build(mill, **keys)
+
+
+def test_a_side_with_no_files_and_a_lookup_with_no_rows_are_named(mill):
+    logs(mill, [event(1)])
+    with pytest.raises(InputError, match=r"check `source\.also\.profiles\.path`"):
+        build(mill, changes={"profiles": {"path": f"{mill.logs}/profile/{{date}}"}})
+    with pytest.raises(InputError, match=r"holds no rows, so `join\.catalog` could match none"):
+        build(mill, changes={"catalog": {"path": mill.log("catalog.csv", "n,item\n")}})
 
 
 def test_a_column_that_no_row_of_a_side_has_is_named(mill):

@@ -11,7 +11,7 @@ from shardmill.conform.days import Days
 from shardmill.conform.lineage import join_of
 from shardmill.conform.shapes import KEEP_NULLS, conform_values
 from shardmill.conform.sql import as_sql_type, as_verdicts, columns_used, evaluate
-from shardmill.errors import PipelineError
+from shardmill.errors import PipelineError, suggest
 from shardmill.kernels.arrays import is_present
 from shardmill.kernels.jit import Flags
 from shardmill.schema.feature import Column, Feature
@@ -126,12 +126,7 @@ class Conformer:
             for name, feature in reversed(self._pipeline.features.items())
             if not feature.expr
         }
-        joined = {
-            path: self._pipeline.column(path)
-            for join in self._pipeline.join
-            for path in (f"{join}.{name}" for name in self._source.also[join].joined_types)
-        }
-        requests = {}
+        joined, requests = _joined(self._pipeline), {}
         for key, expression in expressions.items():
             later = {name.lower() for name in self._pipeline.look_backs_in(expression)}
             for used in columns_used(expression, key, self._pipeline.sql):
@@ -170,10 +165,7 @@ class Conformer:
                 values = self._read(request, request.column, name, batch)
                 inputs[name] = as_sql_type(values, request.column)
             else:
-                raise PipelineError(
-                    f"{request.user} uses the column '{name}', whose type is not known. Add this "
-                    f"line under `source:`, with the right type:\n  types: {{{name}: string}}"
-                )
+                raise _unknown(request, self._pipeline)
         self._check_cases(inputs, batch)
         return inputs
 
@@ -187,6 +179,30 @@ class Conformer:
         for used, name in self.spellings.items():
             if batch.has(used) and not _are_same(batch.column(used), batch.column(name)):
                 raise _differ_in_case(used, name)
+
+
+def _unknown(request: Request, pipeline: Pipeline) -> PipelineError:
+    name, uses = request.path, f"{request.user} uses"
+    if (side := name.partition(".")[0]) in pipeline.source.also and "." in name:
+        return PipelineError(f"{uses} '{name}', but '{side}' is not joined: add it to `join`")
+    if feature := pipeline.features.get(name):
+        return PipelineError(
+            f"{uses} '{name}', but SQL sees the source's columns, not features: write "
+            f"({feature.expr or feature.from_}) in its place. If the source has such a column too, "
+            f"declare it under `source:`:\n  types: {{{name}: {feature.type}}}"
+        )
+    hint = suggest(name, [*pipeline.look_backs, *pipeline.source.types, *_joined(pipeline)])
+    return PipelineError(
+        f"{uses} the column '{name}', whose type is not known.{hint} "
+        f"{'Otherwise add' if hint else 'Add'} this line under `source:`, with the right type:\n"
+        f"  types: {{{name}: string}}"
+    )
+
+
+def _joined(pipeline: Pipeline) -> dict[str, Column]:
+    """The columns of the joins' sides, by their paths."""
+    paths = (f"{j}.{name}" for j in pipeline.join for name in pipeline.source.also[j].joined_types)
+    return {path: pipeline.column(path) for path in paths}
 
 
 def _are_same(one: pa.Array | Json | None, other: pa.Array | Json | None) -> bool:

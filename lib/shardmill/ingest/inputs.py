@@ -228,7 +228,8 @@ class InputFinder:
         try:
             return list_inputs(source, day, output, self._lister(source), may_hold)
         except NoInput as error:
-            return error
+            key = _MAIN if name == _MAIN else f"source.{name}"
+            return type(error)(str(error).replace("`source.", f"`{key}."))
 
     def _list_dates(self, name: str) -> set[dt.date]:
         source = self._sources[name]

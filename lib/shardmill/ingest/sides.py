@@ -11,6 +11,7 @@ from shardmill.conform.days import midnight_ms
 from shardmill.dataset.manifest import Accounts
 from shardmill.dataset.run import now
 from shardmill.dataset.store import Day
+from shardmill.errors import InputError
 from shardmill.ingest.commit import check_rejected
 from shardmill.ingest.counters import Counters, write_rejects
 from shardmill.ingest.inputs import Inputs, TooEarly, window_end
@@ -72,6 +73,11 @@ def _check_rows(readers: Readers, side: SideReader, made: list[Made]) -> None:
     for request in side.requests if total.found or total.nearby else ():
         if request.path not in total.found and not request.is_optional:
             raise request.not_found(side.source.describe(side.day), total.nearby | total.found)
+    if not (total.rows.read or side.join.order):
+        raise InputError(
+            f"{side.source.describe(side.day)} holds no rows, so `join.{side.name}` could match "
+            "none, and nothing was published"
+        )
     checked = total.rows.read - total.rows.removed.get("explode", 0)
     if total.rows.rejected > job.pipeline.max_rejected * checked:
         blocks = [total.block(), *(block for each in made for block in each.rejects)]

@@ -69,6 +69,15 @@ def _check_join(pipeline: Pipeline, name: str) -> None:
         raise ValueError(f"source.also.{name}: give it a `path`, a `table` or a `query`")
     if join.order:
         _check_scalar(pipeline, f"{key}.order", join.order, "timestamp")
+    own = pipeline.source.types | pipeline.features
+    for column, theirs in side.types.items() if side.is_dated and not join.order else ():
+        is_time = theirs.type == getattr(own.get(column), "type", None) == "timestamp"
+        if is_time and column not in (side.day, *join.by):
+            raise ValueError(
+                f"{key}: the side has the time '{column}' too, so a lookup could give a row its "
+                f"future: add `order: {column}` with `before` or `after`; or, for a snapshot, "
+                "leave that column out of its `types`, or give it another name there"
+            )
     if side.day and getattr(side.types.get(side.day), "type", None) != "timestamp":
         raise ValueError(f"source.also.{name}.day: add `{side.day}: timestamp` to its `types`")
     for column in join.columns:
