@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import shardmill
 from shardmill.errors import PipelineError
 from support.batches import ids, ids_by_batch
 
@@ -115,3 +116,56 @@ def test_jax_trains_on_batches_and_compiles_once(mill):
     for batch in mill.load().batches(32, epochs=3, lists="padded", drop_remainder=True):
         weight = step(weight, *batch)
     assert (float(weight), shapes) == (pytest.approx(2, abs=0.01), [(32, 5)])
+
+
+ITEMS = {
+    "item": {"type": "string", "vocabulary": "items"},
+    "seen": {"type": "string", "vocabulary": "items", "shape": [None], "max_length": 3},
+    "query": "string",
+    "y": {"type": "float32", "role": "label"},
+}
+IDS = {"item": "vocabulary", "seen": "vocabulary", "query": 1000}
+HELLO = 0xB48BE5A931380CE8 % 1000 + 1  # From FarmHash's Fingerprint64 of "hello".
+
+
+@pytest.fixture
+def items(mill, cli):
+    """The vocabulary is a, b, c, and the label is the item's place in it."""
+    rows = [{"item": "abc"[n], "seen": list("aab"[: n + 1]), "y": n} for n in (0, 1, 2)]
+    mill.log("a.jsonl", [row | {"query": "hello"} for row in rows * 20])
+    mill.build(ITEMS)
+    cli("vocab", mill.out, "items")
+    return mill.load()
+
+
+@pytest.mark.parametrize("keys", [{}, {"multiprocessing_context": "spawn"}])
+def test_pytorch_gets_the_ids_of_a_shared_vocabulary_in_every_process(items, keys):
+    import torch
+
+    batches = items.batches(30, ids=IDS)
+    assert batches.sizes == {"item": 5, "seen": 5, "query": 1001}
+    table = torch.arange(batches.sizes["seen"], dtype=torch.float32)[:, None]
+    bag = torch.nn.EmbeddingBag.from_pretrained(table, mode="sum", include_last_offset=True)
+    rows = set()
+    for features, labels in loader_of(batches, 2, **keys):
+        columns = labels["y"], features["item"], bag(*features["seen"])[:, 0], features["query"]
+        rows |= set(zip(*(column.tolist() for column in columns), strict=True))
+    assert rows == {(0, 2, 2, HELLO), (1, 3, 4, HELLO), (2, 4, 7, HELLO)}
+
+
+def test_jax_trains_an_embedding_on_ids_and_scores_requests_with_it(items, mill):
+    import jax
+
+    batches = items.batches(20, ids=IDS, epochs=20, lists="padded")
+
+    @jax.jit
+    def step(table, features, labels):
+        gradient = jax.grad(lambda t: ((t[features["item"]] - labels["y"]) ** 2).mean())
+        return table - 0.5 * gradient(table)
+
+    table = np.zeros(batches.sizes["item"], np.float32)
+    for batch in batches:
+        table = step(table, *batch)
+    events = [{"item": item, "seen": [], "query": "hello"} for item in ("c", "new", "b")]
+    request = batches.parse(shardmill.RequestEncoder(mill.pipeline(ITEMS)).encode(events))
+    assert table[request["item"]].tolist() == pytest.approx([2, 0, 1], abs=0.01)

@@ -1,4 +1,5 @@
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from shardmill.kernels.lookup import Lookup
 from shardmill.schema.feature import ID_TYPES, Feature
 from shardmill.schema.schema import arrow_type
 from shardmill.stats.vocabularies import extend_vocabularies, remove_values
+from shardmill.training.preprocessing import Preprocessing
 from support.mill import Mill
 from support.strategies import features, tensors_of, values_of
 
@@ -106,9 +108,10 @@ def flat(value):
     return [] if value is None else [value]
 
 
-@settings(max_examples=25, phases=[Phase.generate])  # Shrinking would take minutes.
-@given(st.data(), st.sampled_from(OUTPUTS))
-def test_ids_are_those_of_the_keras_layer(data, output):
+@pytest.mark.parametrize("output", OUTPUTS)
+@settings(max_examples=int(os.environ.get("FUZZ_ROUNDS", 5)), phases=[Phase.generate])
+@given(st.data())
+def test_ids_are_those_of_the_keras_layer(output, data):
     kinds = features(raw=False).filter(lambda feature: feature.type in ID_TYPES)
     schema = dict(zip("abc", data.draw(st.tuples(kinds, kinds, kinds)), strict=True))
     columns, ids, known = {}, {}, {}
@@ -172,6 +175,16 @@ def test_a_vocabulary_of_erased_values_alone_knows_no_value(tmp_path):
     assert layer({"shop": tf.constant([5, 0], tf.int64)})["shop"].numpy().tolist() == [1, 1]
 
 
+def test_a_layer_that_release_0_3_0_saved_gives_the_same_ids():
+    rules = {
+        "query": {"bins": 1000, "shape": []},
+        "blobs": {"vocabulary": ["ff", ""], "is_hex": True, "shape": [None], "padding": ""},
+    }
+    layer = Preprocessing.from_config({"rules": rules})
+    ids = layer({"query": tf.constant(["é"]), "blobs": tf.ragged.constant([[b"", b"\xff", b"x"]])})
+    assert [ids[name].numpy().tolist() for name in rules] == [QUERIES[:1], [[3, 2, 1]]]
+
+
 def test_features_of_one_vocabulary_have_one_lookup_and_one_embedding(shop):
     layer = shop.keras_preprocessing(list(IDS), hashed={"query": 10}, presence=True)
     tables = [v for v in vars(layer).values() if isinstance(v, tf.lookup.StaticHashTable)]
@@ -199,6 +212,15 @@ def test_ids_change_neither_a_worker_s_share_nor_a_saved_position(data, small_wi
     for batch, numbers in zip(resumed, wanted, strict=True):
         hashes = tf.strings.to_hash_bucket_fast(tf.strings.as_string(numbers), 2**40)
         assert batch["id"].tolist() == (hashes + 1).numpy().tolist()
+
+
+@pytest.mark.parametrize("size", [7, 32, 100])
+def test_tensors_hold_the_ids_of_numpy_s_batches_however_groups_are_cut(data, small_windows, size):
+    def listed(batches):
+        return [[np.array(batch[name]).tolist() for name in ("id", "tags")] for batch, _ in batches]
+
+    options = {"ids": {"tags": 9, "id": 2**40}, "lists": "padded"}
+    assert listed(data.to_tf(size, **options)) == listed(data.batches(size, **options))
 
 
 def test_a_request_gets_the_ids_of_its_stored_row(built):

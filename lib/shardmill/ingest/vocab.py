@@ -14,6 +14,7 @@ from shardmill.engines.choice import LazySpark, open_engine
 from shardmill.engines.engine import Blocks, each_block
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.ingest.blocks import arrow_blocks
+from shardmill.ingest.forgotten import erase_vocabularies
 from shardmill.ingest.sort import read_rows
 from shardmill.kernels.arrays import is_list, single_chunk
 from shardmill.kernels.hashing import hash_rows
@@ -62,7 +63,9 @@ def build_vocabularies(
     for vocabulary, parts in kept.items():
         values = _ranked(pa.Table.from_batches(parts))["value"]
         ranked[list(ranked)[vocabulary]] = values.to_pylist()
-    return Vocabularies(*extend_vocabularies(train, ranked, max_size))
+    extended = Vocabularies(*extend_vocabularies(train, ranked, max_size))
+    erase_vocabularies(train.store)  # A key may have been forgotten since its shard was read.
+    return extended
 
 
 def _counted(

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.kernels.arrays import Strings, empty, is_present, numbers_of
-from shardmill.kernels.hashing import scrambled, xxh64
-from shardmill.kernels.jit import Bytes, Flags, Grid, Ints, OutGrid, OutInts, helper, kernel
-from shardmill.kernels.memory import byte_at, load_word
+from shardmill.kernels.hashing import xxh64
+from shardmill.kernels.jit import Bytes, Flags, Ints, OutInts, helper, kernel
+from shardmill.kernels.memory import byte_at, load_word, prefetch
 
-ABSENT = -1
-_HASH, _PLACE = range(2)
-_NO_STRINGS = Strings(np.empty(0, np.uint8), np.empty(0, np.int64))
+_NUMBER = 0xFFFFFFFF
+"""The low half of a slot is a place plus 1, or 0 if it is free. The rest is of the value's hash."""
+_AHEAD = 16
 
 
 class Lookup:
@@ -20,56 +20,57 @@ class Lookup:
 
     def __init__(self, values: pa.Array) -> None:
         self._seed = secrets.randbits(63)  # So that no values can be chosen to collide.
-        hashes, strings = self._hashed(values)
-        self._strings = Strings(*map(np.array, strings))
-        self._slots = np.full((2 << len(values).bit_length(), 2), ABSENT, np.int64)
-        _insert(hashes, is_present(values), self._slots)
+        self._known = _as_strings(values)
+        self._slots = np.zeros(2 << len(values).bit_length(), np.int64)
+        _insert(xxh64(self._known.spans(), self._seed), is_present(values), self._slots)
 
     def places(self, values: pa.Array) -> Ints:
-        """ABSENT for a value that is not in the list."""
-        hashes, strings = self._hashed(values)
-        places = empty(len(values))
-        _find(self._slots, *self._strings, hashes, *strings, places)
+        """-1 for a value that is not in the list."""
+        strings, places = _as_strings(values), empty(len(values))
+        _find(self._slots, *self._known, xxh64(strings.spans(), self._seed), *strings, places)
         return places
 
-    def _hashed(self, values: pa.Array) -> tuple[Ints, Strings]:
-        if values.type == pa.int64():  # No two numbers have the same hash.
-            return scrambled(numbers_of(values), self._seed), _NO_STRINGS
-        strings = Strings.of(values)
-        return xxh64(strings.spans(), self._seed), strings
+
+def _as_strings(values: pa.Array) -> Strings:
+    if values.type != pa.int64():
+        return Strings.of(values)
+    return Strings(numbers_of(values).view(np.uint8), np.arange(0, 8 * len(values) + 1, 8))
 
 
 @kernel
-def _insert(hashes: Ints, present: Flags, slots: OutGrid) -> None:
+def _insert(hashes: Ints, present: Flags, slots: OutInts) -> None:
+    mask = len(slots) - 1
     for place in range(len(hashes)):
         if present[place]:
-            slot = hashes[place] & (len(slots) - 1)
-            while slots[slot, _PLACE] != ABSENT:
-                slot = (slot + 1) & (len(slots) - 1)
-            slots[slot, _HASH], slots[slot, _PLACE] = hashes[place], place
+            slot = hashes[place] & mask
+            while slots[slot]:
+                slot = (slot + 1) & mask
+            slots[slot] = hashes[place] & ~_NUMBER | place + 1
 
 
 @kernel
 def _find(
-    slots: Grid,
+    slots: Ints,
     known: Bytes,
-    known_offsets: Ints,
+    bounds: Ints,
     hashes: Ints,
     data: Bytes,
     offsets: Ints,
     places: OutInts,
 ) -> None:
-    # No load of this loop waits for another, so a large table's cache misses overlap.
+    mask, last = len(slots) - 1, len(hashes) - 1
     for i in range(len(hashes)):
-        places[i] = slots[hashes[i] & (len(slots) - 1), _PLACE]
-    for i in range(len(hashes)):
-        slot = hashes[i] & (len(slots) - 1)
-        while places[i] != ABSENT and not (
-            slots[slot, _HASH] == hashes[i]
-            and (not len(offsets) or _is_same(known, known_offsets, places[i], data, offsets, i))
-        ):
-            slot = (slot + 1) & (len(slots) - 1)
-            places[i] = slots[slot, _PLACE]
+        # A rare value's slot, bounds and bytes would miss the cache one after another.
+        prefetch(slots, hashes[min(i + 3 * _AHEAD, last)] & mask)
+        prefetch(bounds, slots[hashes[min(i + 2 * _AHEAD, last)] & mask] & _NUMBER)
+        prefetch(known, bounds[slots[hashes[min(i + _AHEAD, last)] & mask] & _NUMBER] - 1)
+        slot = hashes[i] & mask
+        while True:
+            place = places[i] = (slots[slot] & _NUMBER) - 1
+            is_alike = not (slots[slot] ^ hashes[i]) & ~_NUMBER
+            if place < 0 or (is_alike and _is_same(known, bounds, place, data, offsets, i)):
+                break
+            slot = (slot + 1) & mask
 
 
 @helper

@@ -145,8 +145,7 @@ def remove_values(store: Store, is_removed: Callable[[str, pa.Array], Flags]) ->
     `is_removed` is asked about a vocabulary for each feature whose values it may hold: one that
     uses it, has used it, or has a history that does. Returns how many values were removed.
     """
-    numbers = range(1, store.last_definition_number() + 1)
-    declared = [_declared_names(store.definition(number)) for number in numbers]
+    declared = [_declared_names(each.definition) for each in store.stored_definitions().values()]
     related: dict[str, set[str]] = {}
     removed = set[Value]()
     for number in itertools.count(1):

@@ -29,6 +29,7 @@ from shardmill.training.shares import (
 from shardmill.training.streams import Read, Records
 
 _THREADS = 8
+_PACKED_GAIN = 4
 _MOST_PROCESSES = 1024
 _ALL_BUFFERS, _LEAST_BUFFER, _MOST_BUFFER = 64 << 20, 128 << 10, 4 << 20
 _ORDER_KEYS = {"batch_size", "mix_days", "seed", "equal_steps", "drop_remainder"}
@@ -85,7 +86,13 @@ class Plan:
         whole = everything(selection.shards)
         self._share = divide(whole, worker_quotas(rows, workers), index)
         self.steps = plan_steps(rows, options)
-        most = min(window_rows(whole) // 2, batch_rows(selection.schema.features.values()))
+        fitting = batch_rows(selection.schema.features.values())
+        most = min(window_rows(whole) // 2, fitting)
+        self.steps_per_call = max(1, most // options.batch_size)
+        """How many batches enter TensorFlow together."""
+        # Packed rows decode so quickly that the price of each column of a group would dominate.
+        if self.rows_per_record > 1:
+            most = min(_PACKED_GAIN * most, fitting)
         self.steps_per_group = max(1, most // options.batch_size)
         self._fetcher = Fetcher(options.cache)
         self._start = Position.start(selection, options)

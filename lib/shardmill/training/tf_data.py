@@ -7,6 +7,8 @@ from collections.abc import Callable, Generator, Mapping
 from typing import Any
 from weakref import WeakSet
 
+import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from shardmill.training.groups import THREADS, GroupDecoder
@@ -23,8 +25,13 @@ _generators: WeakSet[Generator[Any]] = WeakSet()
 def to_tf(plan: Plan, roles: Roles, decode: GroupDecoder) -> tf.data.Dataset:
     options, packer = plan.options, TensorPacker(roles.schema, roles.presence)
 
-    def groups() -> Generator[tuple[Any, ...]]:
-        generator = decode(plan.begin_pass(), lambda rows, at: (packer.pack(rows), at))
+    def pack(rows: pa.RecordBatch, bounds: list[int]) -> list[tuple[Any, ...]]:
+        size = plan.steps_per_call
+        parts = (bounds[first : first + size + 1] for first in range(0, len(bounds) - 1, size))
+        return [(packer.pack(rows[at[0] : at[-1]]), np.subtract(at, at[0])) for at in parts]
+
+    def calls() -> Generator[tuple[Any, ...]]:
+        generator = (call for group in decode(plan.begin_pass(), pack) for call in group)
         _generators.add(generator)
         return generator
 
@@ -44,10 +51,10 @@ def to_tf(plan: Plan, roles: Roles, decode: GroupDecoder) -> tf.data.Dataset:
         return roles.arrange(laid_out(columns, roles.schema, options.lists, size), tf.where)
 
     signature = (packer.signature, tf.TensorSpec([None], tf.int64))
-    dataset = tf.data.Dataset.from_generator(groups, output_signature=signature).prefetch(2)
+    dataset = tf.data.Dataset.from_generator(calls, output_signature=signature).prefetch(2)
     length = tf.data.INFINITE_CARDINALITY if plan.length is None else plan.length
     counted = tf.data.experimental.assert_cardinality(length)
-    if plan.steps_per_group > 1:
+    if plan.steps_per_call > 1:
         dataset = dataset.flat_map(cut).apply(counted).prefetch(2)
     else:  # Every stage after this one would walk through all strings, to count their bytes.
         dataset = dataset.apply(counted).map(whole, THREADS + 1, deterministic=True)
