@@ -259,6 +259,15 @@ def test_a_changed_side_table_makes_old_days_stale_and_new_days_take_it(days, ca
     assert [row["brand"] for row in days.mill.rows("id")] == ["newer"] * 3 + [""]
 
 
+def test_a_side_table_that_has_lost_rows_is_taken_only_on_request(days, catalog):
+    days.mill.log("catalog/a.jsonl", [{"id": 2, "brand": "newer"}])
+    result = days.daily("--stale")
+    assert (result.status, result.days) == (0, {1: "stale", 2: "stale"})
+    assert "--allow-shrink" in reasons(result)[1]
+    assert days.daily("--stale", "--allow-shrink").days == {1: "built", 2: "built"}
+    assert [row["brand"] for row in days.mill.rows("id")] == ["", "newer", ""]
+
+
 def test_a_side_table_that_is_exported_again_with_the_same_bytes_has_not_changed(days, catalog):
     os.utime(catalog("old", "part-7f3a.jsonl"), (5, 5))
     assert days.daily("--stale").days == {1: "up_to_date", 2: "up_to_date"}

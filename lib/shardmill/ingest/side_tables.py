@@ -3,12 +3,15 @@
 import hashlib
 from collections.abc import Mapping
 from functools import lru_cache
+from io import BufferedIOBase
+from typing import cast
 
 from shardmill.dataset.manifest import Manifest
-from shardmill.dataset.storage import Location, as_os_errors, overlapped
+from shardmill.dataset.storage import as_os_errors, overlapped
 from shardmill.ingest.inputs import Inputs
 from shardmill.schema.logic import digest_of
 from shardmill.schema.pipeline import Pipeline
+from shardmill.sources.splits import InputFile
 
 _MOST_BYTES = 256 << 20
 """Of a table whose content is compared. The driver reads it, once for all days."""
@@ -54,12 +57,11 @@ def _checksum(pipeline: Pipeline, name: str, inputs: Inputs) -> str | None:
     is_plain = pipeline.source.also[name].reader == "native" and not any(f.delta for f in files)
     if not (files and is_plain and sum(file.size for file in files) <= _MOST_BYTES):
         return None
-    contents = overlapped(lambda file: _content(file.location, file.size, file.version), files)
-    partitions = (str(file.partitions) for file in files)
-    return digest_of(sorted(zip(contents, partitions, strict=True)))
+    return digest_of(sorted(overlapped(_content, files)))  # type: ignore[arg-type]
 
 
 @lru_cache(4096)
-def _content(location: Location, size: int, version: str) -> str:
-    with as_os_errors(), location.open() as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+def _content(file: InputFile) -> tuple[str, str]:
+    with as_os_errors(), file.open() as stream:
+        digest = hashlib.file_digest(cast(BufferedIOBase, stream), "sha256")
+    return digest.hexdigest(), str(file.partitions)

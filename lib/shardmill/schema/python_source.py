@@ -109,8 +109,8 @@ class Dependencies:
             self._needed[module] = set()
             self._add_effects(module)
         if not name or name[0] in ("globals", "eval", "exec"):
-            for each in (*module.bindings, *(each.name for each in module.imports)):
-                self.add(module, (each,))
+            for bound in (*module.bindings, *(each.name for each in module.imports)):
+                self.add(module, (bound,))
             return
         for statement in module.bindings.get(name[0], ()):
             self._add_statement(module, statement)
@@ -200,15 +200,16 @@ def references(node: ast.AST) -> set[Dotted]:
     """The names that `node` reads from the scope around it."""
     if name := _dotted(node):
         return {name}
+    body: list[ast.AST]
     if isinstance(node, _FUNCTIONS):
-        body = node.body if isinstance(node.body, list) else [node.body]
+        body = [*node.body] if isinstance(node.body, list) else [node.body]
         outside = [child for child in ast.iter_child_nodes(node) if child not in body]
         local = _bound(body) | {
             each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)
         }
         local -= {name for each in ast.walk(node) for name in _declared(each)}
     elif isinstance(node, _COMPREHENSIONS):
-        body, outside = list(ast.iter_child_nodes(node)), [node.generators[0].iter]  # type: ignore[arg-type]
+        body, outside = list(ast.iter_child_nodes(node)), [node.generators[0].iter]
         local = _bound(each.target for each in node.generators)
     else:
         body, outside, local = [], list(ast.iter_child_nodes(node)), set()
