@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -87,12 +88,15 @@ class RequestEncoder:
         records = self.encode(requests)
         return {"instances": [{"b64": base64.b64encode(record).decode()} for record in records]}
 
+    @cached_property
+    def _conformer(self) -> Conformer:
+        return Conformer(self._pipeline, self._own, maps=self._rules.maps)
+
     def _conformed(self, events: Sequence[Request]) -> tuple[Columns, Ints]:
         """The rows, and the index of each one's event."""
         if not events:
             return {}, np.empty(0, np.int64)
-        source = self._pipeline.source
-        conformer = Conformer(self._pipeline, self._own, maps=self._rules.maps)
+        source, conformer = self._pipeline.source, self._conformer
         exploder = Exploder(source, [*conformer.requests, *self._sent.requests])
         lines = Strings.of(pa.array(map(_line, events), pa.large_binary())).spans()
         given = parse_json_lines(Lines.of(lines), exploder.requests)

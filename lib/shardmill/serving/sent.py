@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from shardmill.sources.batch import Batch, root_names
 from shardmill.sources.faults import Faults, Report
 from shardmill.sources.formats.jsonl import object_batch
 from shardmill.sources.json_scan import OPEN_ARRAY, OPEN_OBJECT, N
-from shardmill.sources.json_values import Json, pick_members
+from shardmill.sources.json_values import ABSENT, Json, pick_members
 from shardmill.steps.derived import Deriver
 from shardmill.steps.step import Columns
 
@@ -125,8 +126,7 @@ class SentValues:
     def _side(self, name: str, rows: Json, batch: Batch) -> Columns:
         """The columns that the join would add, where a row is sent, and nulls elsewhere."""
         types, rules = self._sides[name], self._side_rules[name]
-        keys = {"source": self._pipeline.source.also[name], "join": {}}
-        conformer = Conformer(self._pipeline.model_copy(update=keys), types, maps=rules.maps)
+        conformer = self._side_conformers[name]
         spans = Spans(rows.data, rows.starts.clip(0), rows.ends.clip(0))
         report = Report(Faults(len(batch)))
         side = object_batch(spans, spans, batch.numbers, conformer.requests, report, {})
@@ -154,11 +154,25 @@ class SentValues:
         if is_sent.all():
             return given
         batch.faults.ignored = is_sent
-        made = self._conformer(name, self._rules.maps)(batch)
+        made = self._conformers[name](batch)
         if name in self._derivers:
             made = self._derivers[name](made | look_backs, batch.faults)
         batch.faults.ignored = np.zeros_like(is_sent)
         return pc.if_else(is_sent, given, made[name]) if is_sent.any() else made[name]
+
+    @cached_property
+    def _conformers(self) -> dict[str, Conformer]:
+        """Made at the first request, since `maps` may have to list the logs."""
+        return {name: self._conformer(name, self._rules.maps) for name in self._columns}
+
+    @cached_property
+    def _side_conformers(self) -> dict[str, Conformer]:
+        conformers = {}
+        for name, types in self._sides.items():
+            keys = {"source": self._pipeline.source.also[name], "join": {}}
+            alone = self._pipeline.model_copy(update=keys)
+            conformers[name] = Conformer(alone, types, maps=self._side_rules[name].maps)
+        return conformers
 
     def _conformer(self, name: str, maps: Maps | None = None) -> Conformer:
         if name in self._sql:
@@ -171,7 +185,7 @@ class SentValues:
         """A value as it is stored, so no spelling of the logs applies."""
         column = column.model_copy(update=_AS_GIVEN)
         if heeded is not None:
-            values = values.where(heeded, Json(values.data, *np.full((2, len(batch)), -1)))
+            values = values.where(heeded, Json(values.data, *np.full((2, len(batch)), ABSENT)))
         cursor = JsonCursor(values, 0, Walk([], column), Report(batch.faults, name))
         return conform_values(cursor, column, Source(timezone=self._pipeline.source.timezone))
 
