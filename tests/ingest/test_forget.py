@@ -453,6 +453,15 @@ def test_a_log_that_is_rotated_after_a_forget_has_not_shrunk(days, mill):
     assert len(days.ids()) == 117
 
 
+def test_a_build_stops_if_the_hashes_are_damaged(mill):
+    mill.log("a.jsonl", events())
+    mill.build(FEATURES)
+    erase(mill, [ANN])
+    (mill.out / "forgotten/000001.json").write_text("{")
+    with pytest.raises(shardmill.ShardmillError, match="forgotten keys could come back"):
+        mill.build(FEATURES)
+
+
 def test_days_that_lack_the_feature_are_named(days, mill):
     days.publish(1, [1], user=ANN)
     days.define(FEATURES | {"user": {"type": "string", "default": ""}})

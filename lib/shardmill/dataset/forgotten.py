@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 from urllib.parse import quote, quote_plus
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, PositiveInt
 
 from shardmill.dataset.manifest import Document
 from shardmill.dataset.run import now
@@ -65,6 +65,10 @@ def can_be_key(column: Column) -> bool:
     return column.type in ("string", "bytes", "int64") and not getattr(column, "encoding", None)
 
 
+def _whole_words(hashes: bytes) -> bytes:
+    return np.frombuffer(hashes, np.int64).tobytes()
+
+
 class Erasure(Document):
     """The keys of one `forget`."""
 
@@ -75,9 +79,9 @@ class Erasure(Document):
     source: str
     type: KeyType
     salt: bytes = Field(min_length=SALT_BYTES, max_length=SALT_BYTES)
-    hashes: dict[Form, bytes]
+    hashes: dict[Form, Annotated[bytes, AfterValidator(_whole_words)]] = Field(min_length=4)
     """Of the keys as a feature of each type would hold them, and as a log's text may spell them."""
-    lengths: list[int]
+    lengths: list[PositiveInt]
     """Of those spellings."""
 
     @classmethod
@@ -186,9 +190,11 @@ def read_erasures(store: Store, last: int) -> list[Erasure]:
         location = _location(store, number)
         try:
             return Erasure.parse(location.read(), location)
-        except FileNotFoundError:
+        except (FileNotFoundError, DatasetError) as error:
+            if "upgrade shardmill" in str(error):
+                raise
             raise DatasetError(
-                f"{location} is missing, so forgotten keys could come back: restore it"
+                f"{location} is missing or damaged, so forgotten keys could come back: restore it"
             ) from None
 
     return overlapped(read, range(1, last + 1))

@@ -25,6 +25,7 @@ from shardmill.ingest.forgotten import mark_forgotten
 from shardmill.kernels.arrays import Strings
 from shardmill.kernels.jit import Flags
 from shardmill.records.compression import EXTENSIONS
+from shardmill.records.examples import DecodeError
 from shardmill.sources.reader import bundled
 from shardmill.stats.describe import Detail
 from shardmill.stats.figures import Statistics
@@ -260,10 +261,14 @@ def _run(
         stage = engine.map(partial(_task, work, keys), [numbered[n::count] for n in range(count)])
         for batch in engine.collect(stage):
             for number, block in zip(batch["rank"].to_pylist(), each_block([batch]), strict=True):
-                yield *jobs[number], ShardResult.model_validate_json(block.to_pybytes())
+                build, job = jobs[number]
+                yield build, job, ShardResult.model_validate_json(block.to_pybytes())
 
 
 def _task(work: _Work, keys: Sequence[Keys], jobs: Iterable[tuple[int, ShardJob]]) -> Blocks:
     for number, job in jobs:
-        result = work(ShardEraser(job, keys)).model_dump_json()
+        try:
+            result = work(ShardEraser(job, keys)).model_dump_json()
+        except DecodeError as error:
+            raise job.shard.damaged(str(error)) from None
         yield addressed(Strings.of(pa.array([result], pa.large_string())), 0, number)
