@@ -104,6 +104,13 @@ def test_text_without_a_vocabulary_says_how_to_get_one(plain):
         plain.keras_preprocessing()
 
 
+def test_nested_lists_that_are_all_empty_keep_their_fixed_dimension(mill):
+    mill.log("a.jsonl", [{"x": []}])
+    mill.build({"x": {"type": "int64", "shape": [None, 2, None]}})
+    data = mill.load()
+    assert data.keras_preprocessing()(*data.to_tf(1))["x"].numpy().tolist() == [[[[0], [0]]]]
+
+
 def test_normalisation_sees_only_the_train_split(mill):
     mill.log("a.jsonl", [{"ts": f"2026-01-0{day}", "x": x} for day, x in [(1, 1), (1, 3), (2, 50)]])
     splits = {"by": "ts", "until": {"train": "2026-01-01", "eval": None}}

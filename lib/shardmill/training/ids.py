@@ -74,7 +74,7 @@ class IdMaker:
 
 def bins_of(schema: Schema, rules: IdRules, option: str = "ids") -> dict[str, int]:
     """Check all the rules, and give those that hash."""
-    bins = {}
+    bins: dict[str, int] = {}
     for name, feature in schema.only(*rules).features.items():
         rule = rules[name]
         if feature.type not in ID_TYPES:

@@ -81,7 +81,10 @@ class Preprocessing(keras.layers.Layer):  # type: ignore[misc]
                 outputs[name] = tf.sparse.to_dense(converted)
             elif isinstance(column, tf.RaggedTensor):
                 converted = self._prepare(name, column.flat_values)
-                outputs[name] = column.with_flat_values(converted).to_tensor()
+                # Inside empty lists, TensorFlow would make even a fixed dimension empty.
+                fixed = [0, *(size or 0 for size in rule["shape"])]
+                shape = tf.maximum(column.bounding_shape(), fixed)
+                outputs[name] = column.with_flat_values(converted).to_tensor(shape=shape)
             else:
                 outputs[name] = self._prepare(name, column := tf.convert_to_tensor(column))
                 if "presence" in rule:
