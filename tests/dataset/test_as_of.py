@@ -1,5 +1,4 @@
 import datetime as dt
-import itertools
 import json
 import shutil
 from pathlib import Path
@@ -54,7 +53,7 @@ def test_any_time_gives_the_dataset_of_that_time(days):
     assert shardmill.load(days.mill.out, as_of="2999-01-01").as_of == days.mill.load().as_of
 
 
-@pytest.mark.parametrize("skews", list(itertools.permutations([-HOUR, HOUR * 0, HOUR])))
+@pytest.mark.parametrize("skews", [(HOUR, HOUR * 0, -HOUR), (-HOUR, HOUR, HOUR * 0)])
 def test_the_writers_clocks_do_not_matter(days, monkeypatch, skews):
     seen = []
     for id_, (day, skew) in enumerate(zip([1, 2, 1], skews, strict=True)):

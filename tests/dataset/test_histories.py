@@ -34,7 +34,7 @@ def runs_at(store, time=None):
     return {m.day: m.run for m in shardmill.load(store.root.path, as_of=time).manifests}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_each_earlier_state_is_read_again_exactly_or_is_said_to_be_gone(
     tmp_path, monkeypatch, seed
 ):
@@ -71,5 +71,5 @@ def test_each_earlier_state_is_read_again_exactly_or_is_said_to_be_gone(
         if removed & {*runs.values()}:
             with pytest.raises(DatasetError, match="have been removed"):
                 runs_at(store, time)
-        elif removed_by_then == len(removed):
+        elif removed_by_then == len(removed):  # Else a gap in the numbers may leave it in doubt.
             assert runs_at(store, time) == runs

@@ -26,8 +26,8 @@ from support.servers import BOTH_WORKERS, HOST, Process, conf, event_log, events
 pytestmark = pytest.mark.slow
 DAY = "2026-01-01"
 LOCAL_SPARK = ["--master", "local[2]"]
-# Of the 19 writes of the driver itself, those after its tasks have ended.
-STEPS = random.Random(1).sample(range(4, 20), 10)
+# Of the 25 writes of the driver itself, those after its tasks have ended.
+STEPS = random.Random(1).sample(range(4, 26), 10)
 
 
 class Rebuild:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+from dataclasses import dataclass
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
@@ -84,7 +85,10 @@ class Commit(Document):
     """The text of each file to create, and None for one to remove. Emptied once that is done."""
 
 
-class ShardEntry(_Frozen):
+@dataclass(frozen=True, slots=True)
+class ShardEntry:
+    """Not a model, since a dataset has so many that making models would double its opening."""
+
     name: FileName
     rows: NonNegativeInt
     bytes: NonNegativeInt

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import fsspec
@@ -134,6 +135,8 @@ class Location:
 
     @_naming_itself
     def read(self) -> bytes:
+        if self.is_local:  # Opening a dataset reads so many files that fsspec's overhead shows.
+            return Path(self.path).read_bytes()
         return cast(bytes, self.fs.cat_file(str(self)))
 
     def make_folder(self) -> None:
@@ -149,6 +152,14 @@ class Location:
             return {}
         found = ((self.found(entry["name"].rstrip("/")), entry) for entry in listed)
         return {child.name: entry for child, entry in found if child != self}
+
+    @_naming_itself
+    def names(self) -> list[str]:
+        """Those of `entries`, sorted. On a disk this is much quicker."""
+        try:
+            return sorted(os.listdir(self.path) if self.is_local else self.entries())  # noqa: PTH208
+        except FileNotFoundError, NotADirectoryError:
+            return []
 
     def files(self) -> dict[str, int]:
         """The size of each file below the folder, by relative path. No link is followed."""

@@ -96,7 +96,7 @@ class Store:
 
     def versions(self) -> dict[Day, list[int]]:
         """Each day's manifest numbers, rising, by rising day. Dropped days are among them."""
-        versions, names = defaultdict(list), sorted((self.root / "manifests").entries())
+        versions, names = defaultdict(list), (self.root / "manifests").names()
         for day, number in filter(None, map(manifest_version, names)):
             versions[day].append(number)
         return dict(versions)
@@ -121,7 +121,7 @@ class Store:
 
     def waiting_names(self) -> list[tuple[str, Day, str]]:
         """The backfill, day and run of each build that waits, in that order."""
-        matches = map(_WAITING.fullmatch, sorted((self.root / "backfills").entries()))
+        matches = map(_WAITING.fullmatch, (self.root / "backfills").names())
         return [(match[1], named_day(match[2]), match[3]) for match in matches if match]
 
     def waiting(self, backfill: str | None = None) -> list[Manifest]:
@@ -153,7 +153,7 @@ class Store:
 
     def last_number(self, folder: str) -> int:
         """Of the numbered files in a folder; 0 when there is none."""
-        matches = map(_NUMBERED.fullmatch, (self.root / folder).entries())
+        matches = map(_NUMBERED.fullmatch, (self.root / folder).names())
         return max((int(match[1]) for match in matches if match), default=0)
 
     def definition(self, number: int) -> Definition:
