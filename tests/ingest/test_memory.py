@@ -16,6 +16,7 @@ import shardmill
 
 pytestmark = pytest.mark.slow
 ID = {"id": "int64"}
+HOT_KEY = {"by": "user", "order": "ts", "window": "2d"}
 
 
 def within_a_gigabyte(script):
@@ -79,8 +80,9 @@ def test_a_tail_that_compresses_far_better_than_the_start(mill, name):
         ({"dedupe": {"by": "user", "order": "ts"}}, 1),
         ({"group": {"by": "user", "order": "ts", "last": 10}}, 1),
         ({"history": {"ids": {"of": "id", "by": "user", "order": "ts", "last": 5}}}, 1_500_000),
+        ({"aggregates": {"n": HOT_KEY | {"op": "count"}}}, 1_500_000),
     ],
-    ids=["dedupe", "group", "history"],
+    ids=["dedupe", "group", "history", "aggregates"],
 )
 def test_one_key_whose_events_are_over_a_gigabyte(mill, step, rows):
     ids = np.random.default_rng(0).permutation(1_500_000)
@@ -90,6 +92,37 @@ def test_one_key_whose_events_are_over_a_gigabyte(mill, step, rows):
     features = ID | {"user": "int64", "ts": "timestamp", "text": "string"}
     command("ingest", mill.pipeline_file(features, **step))
     assert len(mill.load()) == rows
+
+
+def test_one_key_with_twenty_million_events_in_a_window(mill):
+    """Most are not yet known to the next day's first row, and all to its second."""
+    ids, first = np.arange(20_000_000), np.datetime64("2026-01-01", "ms")
+    late = 86_400_000 - 1000
+    events = pa.table({"id": ids, "user": ids * 0, "ts": first + ids, "known": first + ids + late})
+    mill.log("2026-01-01/a.parquet", events)
+    times = first + np.timedelta64(1, "D") + [0, 86_400_000 + 1000]
+    own = {"id": [-1, -2], "user": [0, 0], "ts": times, "known": pa.nulls(2, pa.timestamp("ms"))}
+    mill.log("2026-01-02/a.parquet", pa.table(own))
+    keys = HOT_KEY | {"of": "id", "known_at": "known"}
+    file = mill.pipeline_file(
+        ID | {"user": "int64", "ts": "timestamp"},
+        source={"path": f"{mill.logs}/{{date}}", "types": {"known": "timestamp"}},
+        aggregates={op: keys | {"op": op} for op in ("count", "sum", "min", "max")},
+        history={
+            "last": {
+                "by": "user",
+                "order": "ts",
+                "of": "id",
+                "known_at": "known",
+                "last": 2,
+                "days": 2,
+            }
+        },
+    )
+    command("ingest", file, "--date", "2026-01-02")
+    for row, seen in zip(mill.rows("ts"), [ids[:1000], ids[1000:]], strict=True):
+        found = [row[name] for name in ("count", "sum", "min", "max", "last")]
+        assert found == [len(seen), seen.sum(), seen[0], seen[-1], seen[-2:].tolist()]
 
 
 def test_the_blank_rows_of_a_wide_csv_file(mill):

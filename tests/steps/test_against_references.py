@@ -4,6 +4,7 @@ import random
 from itertools import groupby
 from operator import itemgetter
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -173,8 +174,13 @@ def test_history_is_the_same_wherever_a_batch_ends(events, last, span, known_at,
     table = pa.RecordBatch.from_pylist(rows, pa.schema(dict.fromkeys(rows[0], pa.int64())))
     window = Window("ts", Lookback("value", last, span, known_at))
     batches = [table.slice(at, size) for at in range(0, len(table), size)]
-    lists = (window(b, starts, [True] * len(b)) for b, starts in with_key_starts(batches, ["key"]))
-    recalled = [row for some in lists for row in some.to_pylist()]
+    lists = (
+        window(b, starts, np.ones(len(b), bool)) for b, starts in with_key_starts(batches, ["key"])
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("shardmill.steps.window._MAPPED_ROWS", 2)
+        patch.setattr("shardmill.steps.window._GATHERED_ROWS", 1)
+        recalled = [row for some in lists for row in some.to_pylist()]
     assert recalled == [
         [
             other["value"]

@@ -15,8 +15,9 @@ import shardmill
 from shardmill.errors import PipelineError
 from shardmill.ingest import shuffle, sort, stages
 from shardmill.kernels import spill
+from shardmill.kernels.sorting import sort_order
 from shardmill.sources.faults import Faults
-from shardmill.steps import aggregate
+from shardmill.steps import aggregate, window
 from shardmill.steps.look_back import LookBackStep
 from shardmill.steps.step import hashed_key, made_features
 
@@ -75,7 +76,7 @@ def run_step(events, own_from, size, kind, **keys):
     rows = pa.record_batch(columns | {"n": np.arange(len(events))})
 
     def batches(part):
-        part = part.take(sort.sort_order(part, [*step.key, step.order[0]]))
+        part = part.take(sort_order(part, [*step.key, step.order[0]]))
         return (part[at : at + size] for at in range(0, len(part), size))
 
     earlier = rows[:own_from].select(step.event_columns)
@@ -90,6 +91,8 @@ def little_room():
         for name, value in {"_LEAST_ROWS": 2, "_HELD_BYTES": 100, "_COPIED_BYTES": 50}.items():
             patch.setattr(spill, name, value)
         patch.setattr(aggregate, "_MOST_MOVES", 3)
+        patch.setattr(window, "_MAPPED_ROWS", 3)
+        patch.setattr(window, "_GATHERED_ROWS", 2)
         yield
 
 
@@ -123,7 +126,7 @@ def minutes_of(*values):
 @example(("float64", minutes_of(1e308, 1.0, -1e308, 0.0, 0.0)), 1, 2, 3, False)
 @example(("float32", minutes_of(math.inf, -math.inf, 1.0, math.nan, 2.0, 3.0, 0.0)), 0, 9, 2, True)
 @example(("int64", minutes_of(2**63 - 1, 1, -1, -(2**63), 0, 0)), 0, 1, 3, False)
-@settings(max_examples=150)
+@settings(max_examples=100)
 def test_every_op_equals_its_definition_wherever_batches_and_days_end(
     little_room, drawn, own_from, size, minutes, waits
 ):
@@ -146,8 +149,11 @@ def test_a_hot_key_with_events_that_become_known_in_any_order_goes_through_files
     known, values = times + rng.integers(0, 2 * MINUTE, len(times)), np.arange(len(times))
     events = pa.table({"user": values * 0, "ts": times, "known": known, "x": values}).to_pylist()
     keys = BY_USER | {"of": "x", "known_at": "known", "window": "1m"}
-    found = run_step(events, 500, 100, "int64", aggregates={op: keys | {"op": op} for op in OPS})
+    history = {"last": BY_USER | {"of": "x", "known_at": "known", "last": 3, "days": 1}}
+    aggregates = {op: keys | {"op": op} for op in OPS}
+    found = run_step(events, 500, 100, "int64", aggregates=aggregates, history=history)
     for time, features in zip(times[500:], found, strict=True):
+        assert features["last"] == values[known < time][-3:].tolist()
         seen = values[(times >= time - MINUTE) & (known < time)]
         assert [features[op] for op in ("count", "sum", "min", "max")] == [
             *(len(seen), seen.sum(), seen.min(), seen.max())

@@ -62,6 +62,14 @@ def test_source_columns_have_the_types_that_other_sql_sees(mill):
     assert column(mill, "text") == ["x1/1970/0"] * 2 + ["y2/1970/2"] * 2
 
 
+def test_a_source_column_whose_types_clash_is_refused(mill):
+    for name, sizes in (("a", [1, 2]), ("b", ["1", "2"])):
+        table = pa.Table.from_pylist(EVENTS[:2]).append_column("size", pa.array(sizes))
+        mill.log(f"{name}.parquet", table)
+    with pytest.raises(InputError, match=r"size.*declare its type"):
+        mill.build(FEATURES | {"x": computed("string", "size || views")}, sql="duckdb", **STEPS)
+
+
 def test_the_parts_of_where_that_name_an_aggregate_leave_the_events_alone(mill):
     mill.log("a.jsonl", EVENTS)
     rows = mill.build(FEATURES, where="views >= 2 AND item BETWEEN 1 AND 2", **STEPS).rows

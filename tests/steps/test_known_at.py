@@ -69,6 +69,19 @@ def test_an_event_waits_for_a_join_that_decides_whether_it_is_kept(mill, keys):
     assert built(mill, {"views": {"op": "count"}}, **keys) == {"views": [0, 0, 0, 0, 1, 1]}
 
 
+def test_aligned_histories_wait_together(mill):
+    history = {name: BY_USER | {"of": name[:-1], "last": 2} for name in ("ns", "clickeds")}
+    assert built(mill, {}, history=history) == {
+        "ns": [[]] * 5 + [[0, 1]] * 2,
+        "clickeds": [[]] * 5 + [[1, 0]] * 2,
+    }
+
+
+def test_a_window_that_is_over_before_its_events_are_known_is_refused(mill):
+    with pytest.raises(PipelineError, match=r"longer `window`; .* `known_at: clicks\.ts`"):
+        built(mill, {"rate": {"op": "mean", "of": "clicked", "window": "10m"}})
+
+
 @pytest.mark.parametrize("keys", [{"by": "clicked"}, {"order": "clicks.ts"}])
 def test_a_key_or_an_order_from_the_future_is_refused(mill, keys):
     with pytest.raises(PipelineError, match=r"aggregates\.views: .* would tell each row"):

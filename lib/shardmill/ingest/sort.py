@@ -10,8 +10,9 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import InputError
 from shardmill.kernels.arrays import single_chunk
-from shardmill.kernels.sorting import sort_order as sort_order
+from shardmill.kernels.sorting import sort_order
 from shardmill.kernels.spill import append
 
 _BATCH_BYTES = 8 << 20
@@ -95,7 +96,13 @@ def concatenated(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
     first, *others = parts = list(batches)
     if all(part.schema == first.schema for part in others):
         return pa.concat_batches(parts) if others else first
-    table = pa.concat_tables(map(pa.table, parts), promote_options="permissive")
+    try:
+        table = pa.concat_tables(map(pa.table, parts), promote_options="permissive")
+    except (pa.ArrowTypeError, pa.ArrowInvalid) as error:  # Only SQL takes columns as they come.
+        raise InputError(
+            f"a column that SQL uses differs in type between files ({error}): declare its type "
+            "in `source.types`"
+        ) from None
     return pa.record_batch(list(map(single_chunk, table.columns)), table.schema)
 
 

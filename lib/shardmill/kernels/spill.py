@@ -56,6 +56,19 @@ class Room:
         _release(self._mapped)
 
 
+class MappedRows:
+    """A batch that lies in a temporary file."""
+
+    def __init__(self, rows: pa.RecordBatch) -> None:
+        with tempfile.TemporaryFile() as file:
+            append(file, rows.serialize())
+            self._mapped = mmap.mmap(file.fileno(), 0, trackfd=False)
+        self.rows = pa.ipc.read_record_batch(pa.py_buffer(self._mapped), rows.schema)
+
+    def release(self) -> None:
+        _release(self._mapped)
+
+
 def _mapped_file(size: int) -> mmap.mmap:
     with tempfile.TemporaryFile() as file:
         # In a file with holes, a full disk would kill the process.

@@ -1,5 +1,6 @@
 """The SQL that names a history or an aggregate, and so must wait until those are made."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from shardmill.conform.sql import as_sql_type, columns_used
 from shardmill.kernels.arrays import is_present
 from shardmill.kernels.jit import Ints
 from shardmill.records.decode import with_defaults
+from shardmill.schema.feature import batch_rows
 from shardmill.schema.paths import roots_of
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.schema import arrow_type
@@ -19,12 +21,14 @@ from shardmill.sources.batch import Batch, numbered
 from shardmill.sources.faults import Faults, Report
 from shardmill.steps.group import reject_nulls
 from shardmill.steps.step import (
+    BYTES_PER_VALUE,
     FEATURE,
     LINE,
     ORIGIN,
     Columns,
     Rows,
     Step,
+    in_slices,
     made_features,
     where,
     with_columns,
@@ -39,6 +43,10 @@ class DerivedStep(Step):
     def __init__(self, pipeline: Pipeline, after: Step) -> None:
         super().__init__(pipeline, None)
         self.key, self.order = after.key, after.order
+        self.added_bytes = sum(
+            BYTES_PER_VALUE * math.prod(size or 1 for size in f.shape)
+            for f in pipeline.derived_features.values()
+        )
         self._derive, self._is_tried = Deriver(pipeline, pipeline.derived_expressions), False
 
     @classmethod
@@ -58,7 +66,8 @@ class DerivedStep(Step):
     ) -> Rows:
         """`count` is told of each batch's filtered and rejected rows."""
         sums = _sums(self.pipeline)
-        for batch in batches:
+        size = batch_rows(self.pipeline.derived_features.values())
+        for batch in in_slices(batches, size):
             faults, made = Faults(len(batch)), made_features(batch)
             carried = {name: batch[name] for name in batch.schema.names if name.startswith(CARRIED)}
             for name in sums:

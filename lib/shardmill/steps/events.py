@@ -45,7 +45,7 @@ def _history_values(
     column, values = pipeline.column(history.of), columns[history.of]
     if not isinstance(column, Feature) or column.can_be_listed:
         return _filled(values, column, column.filler)
-    if values.null_count and (others := _aligned_with(pipeline, name)):
+    if values.null_count and (others := aligned_with(pipeline, name)):
         needed = (history.known_at or history.order, *history.columns)
         is_event = chosen & np.logical_and.reduce([is_present(columns[n]) for n in needed])
         reason = (
@@ -55,12 +55,11 @@ def _history_values(
     return values
 
 
-def _aligned_with(pipeline: Pipeline, name: str) -> list[str]:
+def aligned_with(pipeline: Pipeline, name: str) -> list[str]:
     """The histories that list the same events' values of another column."""
-    own = pipeline.history[name]
-    return [
-        n for n, h in pipeline.history.items() if h.of != own.of and h.replace(of=own.of) == own
-    ]
+    own = pipeline.look_backs[name]
+    others = ((n, h) for n, h in pipeline.history.items() if h.of != own.of)
+    return [n for n, h in others if h.model_copy(update={"of": own.of}) == own]
 
 
 def chosen_rows(

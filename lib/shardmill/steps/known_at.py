@@ -12,35 +12,42 @@ from shardmill.errors import PipelineError
 from shardmill.kernels.arrays import is_present, number_array, numbers_of
 from shardmill.kernels.jit import Ints
 from shardmill.schema.pipeline import Pipeline
-from shardmill.schema.steps import Join
-from shardmill.steps.events import names_in_where
+from shardmill.schema.steps import History
+from shardmill.steps.events import aligned_with, names_in_where
 
 _ALWAYS = np.iinfo(np.int64).min
+
+
+class _LaterJoin(NamedTuple):
+    name: str
+    order: str
+    after: dt.timedelta
 
 
 class KnownAt(NamedTuple):
     """At the latest of the time in a column, and the ends of some joins' windows."""
 
     column: str | None
-    joins: tuple[Join, ...]
-    otherwise: tuple[Join, ...]
+    joins: tuple[_LaterJoin, ...] = ()
+    otherwise: tuple[_LaterJoin, ...] = ()
     """Their ends stand for a null in `column`: by then it is known that nothing matched."""
 
     @classmethod
     def of(cls, pipeline: Pipeline, name: str) -> KnownAt | None:
         """None for what is known when it happens."""
         model, dedupe = pipeline.look_backs[name], pipeline.dedupe
-        used = [*filter(None, [model.of]), *model.columns, *names_in_where(pipeline, name)]
+        # Histories that list the same events stay aligned, so they wait together.
+        values = [model.of, *(pipeline.history[other].of for other in aligned_with(pipeline, name))]
+        used = [*filter(None, values), *model.columns, *names_in_where(pipeline, name)]
         # The pipeline's `where` and `dedupe` decide whether there is an event at all.
-        read = _later_joins(
-            pipeline, used + (dedupe.columns if dedupe else []), pipeline.early_where
-        )
+        used += dedupe.columns if dedupe else []
+        read = _later_joins(pipeline, used, pipeline.early_where)
         if not model.known_at:
-            return cls(None, read, ()) if read else None
+            return cls(None, read) if read else None
         if timed := _later_joins(pipeline, [model.known_at]):
             others = tuple(join for join in read if join not in timed)
             return cls(model.known_at, others, timed if others != read else ())
-        return cls(model.known_at, (), ()) if model.known_at != model.order else None
+        return cls(model.known_at) if model.known_at != model.order else None
 
     @property
     def columns(self) -> list[str]:
@@ -58,22 +65,28 @@ class KnownAt(NamedTuple):
         return number_array(np.maximum(given, known), None if self.otherwise else present)
 
 
-def _later_joins(pipeline: Pipeline, names: list[str], sql: str | None = None) -> tuple[Join, ...]:
+def _later_joins(
+    pipeline: Pipeline, names: list[str], sql: str | None = None
+) -> tuple[_LaterJoin, ...]:
     behind = joins_behind(pipeline, names, [sql])
-    return tuple(join for name, join in pipeline.join.items() if join.after and name in behind)
+    return tuple(
+        _LaterJoin(name, join.order, join.after)
+        for name, join in pipeline.join.items()
+        if name in behind and join.order and join.after
+    )
 
 
-def _ends(joins: tuple[Join, ...], columns: Mapping[str, pa.Array]) -> Ints:
+def _ends(joins: tuple[_LaterJoin, ...], columns: Mapping[str, pa.Array]) -> Ints:
     """A row with no time has no window, and so nothing to wait for."""
     ends = np.array(_ALWAYS)
-    for times, after in ((columns[j.order], j.after) for j in joins if j.order and j.after):
-        span = after // dt.timedelta(milliseconds=1)
+    for join in joins:
+        times, span = columns[join.order], join.after // dt.timedelta(milliseconds=1)
         ends = np.maximum(ends, np.where(is_present(times), numbers_of(times) + span, _ALWAYS))
     return ends
 
 
 def check_known_at(pipeline: Pipeline, given: Collection[str] | None = None) -> None:
-    """Refuse a history or an aggregate that could show a row its own future."""
+    """Refuse a history or an aggregate that could show a row its own future, or never anything."""
     for name, model in pipeline.look_backs.items():
         for used in (used for used in model.columns if _later_joins(pipeline, [used])):
             raise PipelineError(
@@ -81,8 +94,25 @@ def check_known_at(pipeline: Pipeline, given: Collection[str] | None = None) -> 
                 "would tell each row whether it has a match. For `by` and `order`, name columns "
                 "that the row has when it happens; `of`, `where` and `known_at` may use the join."
             )
+        _check_window(pipeline, name)
         if pipeline.transform and not model.known_at:
             _check_transform(pipeline, name, given)
+
+
+def _check_window(pipeline: Pipeline, name: str) -> None:
+    model, known = pipeline.look_backs[name], KnownAt.of(pipeline, name)
+    key, span = (
+        ("days", dt.timedelta(model.days))
+        if isinstance(model, History)
+        else ("window", model.window)
+    )
+    for join in known.joins if known and span else ():
+        if join.order == model.order and span <= join.after:
+            raise PipelineError(
+                f"{pipeline.key_of(name)}: an event is known only after `join.{join.name}.after`, "
+                f"when it is too old to count. Give a longer `{key}`; or, to count a match as "
+                f"soon as it happens, `known_at: {join.name}.{join.order}`."
+            )
 
 
 def _check_transform(pipeline: Pipeline, name: str, given: Collection[str] | None) -> None:

@@ -16,12 +16,14 @@ from shardmill.steps.derived import DerivedStep
 from shardmill.steps.events import chosen_rows, event_values, names_in_where
 from shardmill.steps.known_at import KnownAt
 from shardmill.steps.step import (
+    BYTES_PER_VALUE,
     FEATURE,
     Columns,
     KeyStarts,
     Rows,
     Step,
     hashed_key,
+    in_slices,
     with_columns,
 )
 from shardmill.steps.window import Lookback, Window
@@ -30,7 +32,6 @@ type _Window = Callable[[pa.RecordBatch, Flags, Flags], pa.Array]
 
 _DAY_MS = 86_400_000
 _MOST_VALUES = 1 << 20
-_BYTES_PER_VALUE = 4
 
 
 class LookBackStep(Step):
@@ -62,7 +63,7 @@ class LookBackStep(Step):
         )
         self.event_columns = [*self.key, self._time, *dict.fromkeys(filter(None, carried))]
         self._values_per_row = sum(getattr(model, "last", 1) for model in models.values())
-        self.added_bytes = _BYTES_PER_VALUE * self._values_per_row
+        self.added_bytes = BYTES_PER_VALUE * self._values_per_row
 
     @classmethod
     def of(cls, pipeline: Pipeline, model: dict[str, LookBack]) -> list[Step]:
@@ -93,11 +94,11 @@ class LookBackStep(Step):
     def apply(self, batches: Rows, earlier: Iterable[pa.RecordBatch] = ()) -> Rows:
         """`earlier` are the rows of earlier days that have a key, in the same order."""
         windows = {name: self._window(name) for name in self._models}
-        others = _EarlierRows(iter(earlier), [*self.key, self._time])
+        others = _EarlierRows(iter(earlier), [*self.key, self._time], self._known_columns.values())
         own_starts, all_starts = KeyStarts(self.key), KeyStarts(self.key)
         used = list({*self.key, *self._value_columns.values(), *self._known_columns.values()})
         size = max(1, _MOST_VALUES // self._values_per_row)
-        for batch in (b.slice(at, size) for b in batches for at in range(0, len(b), size)):
+        for batch in in_slices(batches, size):
             parts: dict[str, list[pa.Array]] = {name: [] for name in windows}
             if near := [name for name in windows if name not in self._far]:
                 starts, wanted = own_starts(batch), np.ones(len(batch), bool)
@@ -140,24 +141,39 @@ def _shared_columns(kind: str, contents: dict[str, Hashable]) -> dict[str, str]:
 class _EarlierRows:
     """Puts the rows of earlier days between the day's own, as far as those need them."""
 
-    def __init__(self, batches: Iterator[pa.RecordBatch], by: Sequence[str]) -> None:
-        self._batches, self._by = filter(len, batches), by
+    def __init__(
+        self, batches: Iterator[pa.RecordBatch], by: Sequence[str], known: Iterable[str]
+    ) -> None:
+        """`known` are the columns that say when an event becomes known."""
+        self._batches, self._by, self._known = filter(len, batches), by, set(known)
         self._next = next(self._batches, None)
 
     def among(self, own: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, Flags]]:
         """Batches in order, and which of their rows are from `own`."""
         while self._next is not None and (keyed := len(own) - own[self._by[0]].null_count):
-            earlier, picks = self._next, empty(keyed + len(self._next))
+            earlier = self._next
+            picks, nexts = (empty(keyed + len(earlier)) for _ in range(2))
             sides = (numbers_of(rows[name]) for rows in (own[:keyed], earlier) for name in self._by)
-            taken, passed, count = _merge(*sides, picks)
+            taken, passed, count = _merge(*sides, picks, nexts)
             if count:
                 picks, is_own = picks[:count], picks[:count] >= 0
                 both = [earlier[:passed].select(own.schema.names), own[:taken]]
-                yield pa.concat_batches(both).take(np.where(is_own, picks + passed, ~picks)), is_own
+                rows = pa.concat_batches(both).take(np.where(is_own, picks + passed, ~picks))
+                yield self._known_at_once(rows, nexts[:count]), is_own
             own = own[taken:]
             self._next = earlier[passed:] if passed < len(earlier) else next(self._batches, None)
         if len(own):
             yield own, np.ones(len(own), bool)
+
+    def _known_at_once(self, rows: pa.RecordBatch, nexts: Ints) -> pa.RecordBatch:
+        """An event need not wait, if it is known by the time of the next own row."""
+        times, columns = numbers_of(rows[self._by[-1]]), {}
+        for name in self._known.intersection(rows.schema.names):
+            known = numbers_of(rows[name])
+            columns[name] = number_array(
+                np.where(known < nexts, times, known), is_present(rows[name])
+            )
+        return with_columns(rows, columns)
 
 
 @kernel
@@ -169,14 +185,16 @@ def _merge(
     earlier_lows: Ints,
     earlier_times: Ints,
     picks: OutInts,
+    nexts: OutInts,
 ) -> tuple[int, int, int]:
     """Until one side ends. An earlier row is picked as `~row`, if an own row of its key follows.
 
-    Returns how many rows of each side it has used, and how many it has picked.
+    `nexts` gets that own row's time. Returns the counts of own, earlier and picked rows.
     """
     own = earlier = count = 0
     while own < len(times) and earlier < len(earlier_times):
         other = earlier_highs[earlier], earlier_lows[earlier], earlier_times[earlier]
+        nexts[count] = times[own]
         if other <= (highs[own], lows[own], times[own]):
             picks[count] = ~earlier
             count += other[0] == highs[own] and other[1] == lows[own]

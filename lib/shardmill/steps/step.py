@@ -32,6 +32,8 @@ ORIGIN, LINE = "origin", "line"
 """Where a row came from, if a step may reject it. See `places` in `ingest/counters.py`."""
 FEATURE = "feature "
 """A column that is named so, and then as a feature, holds a feature that a step has made."""
+BYTES_PER_VALUE = 4
+"""A guess, for `Step.added_bytes`."""
 _UNSIGNED = np.uint64(0x2545F4914F6CDD1D)
 
 
@@ -137,6 +139,10 @@ def with_key_starts(
 ) -> Iterator[tuple[pa.RecordBatch, Flags]]:
     starts = KeyStarts(key)
     return ((batch, starts(batch)) for batch in filter(len, batches))
+
+
+def in_slices(batches: Rows, size: int) -> Rows:
+    return (batch.slice(at, size) for batch in batches for at in range(0, len(batch), size))
 
 
 def with_columns(rows: pa.RecordBatch, columns: Mapping[str, pa.Array]) -> pa.RecordBatch:

@@ -1,15 +1,26 @@
 """The latest events of a key, from one pass over rows that are sorted by key and time."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.kernels.arrays import empty, is_present, list_array, number_array, numbers_of
+from shardmill.kernels.arrays import (
+    empty,
+    is_present,
+    list_array,
+    number_array,
+    numbers_of,
+    offsets_of,
+)
 from shardmill.kernels.jit import Flags, Ints, OutInts, kernel
 from shardmill.kernels.sorting import sort_order
+from shardmill.kernels.spill import MappedRows
+from shardmill.steps.group import latest
 
 _TIME, _VALUE, _KNOWN, _NUMBER = "time", "value", "known", "number"
+_MAPPED_ROWS, _GATHERED_ROWS = 1 << 16, 1 << 20
 
 
 class Lookback(NamedTuple):
@@ -31,13 +42,12 @@ class Window:
     def __init__(self, time: str, lookback: Lookback) -> None:
         self._time, self._lookback, self._count = time, lookback, 0
         self._held: list[pa.RecordBatch] = []
-        self._unknown: list[tuple[Ints, pa.RecordBatch]] = []
-        """Of each batch, the events that are not known yet, sorted by when they will be."""
+        self._unknown = _Unknown()
 
     def __call__(self, batch: pa.RecordBatch, starts: Flags, wanted: Flags) -> pa.Array:
         """For the `wanted` rows of the next batch, whose keys change at `starts`."""
         _, last, span, known_at = self._lookback
-        rows = self._with_held(batch, starts)
+        rows = self._with_held(batch, starts, wanted)
         held = np.zeros(len(rows) - len(batch), bool)
         starts, wanted = np.append(held, starts), np.append(held, wanted)
         events = np.flatnonzero(is_present(rows[_VALUE]) & is_present(rows[_KNOWN]))
@@ -45,7 +55,7 @@ class Window:
             numbers_of(rows[_TIME]),
             np.maximum.accumulate(np.arange(len(rows)) * starts),
         )
-        known = np.maximum(times, numbers_of(rows[_KNOWN]))[events]
+        known = numbers_of(rows[_KNOWN])[events]
         if known_at:
             keys = pa.record_batch([firsts[events], known], ["key", _KNOWN])
             due = sort_order(keys, keys.schema.names)
@@ -63,26 +73,63 @@ class Window:
         ties, later = events[is_last_key & (known == times[-1])], is_last_key & (known > times[-1])
         self._held = [rows.take(np.append(room[start:end], ties[-last:]))]
         if later.any():
-            self._unknown.append((known[later], rows.take(events[later])))
+            self._unknown.add(rows.take(events[later]))
         return list_array(offsets, rows[_VALUE].take(number_array(chosen[: offsets[-1]])))
 
-    def _with_held(self, batch: pa.RecordBatch, starts: Flags) -> pa.RecordBatch:
+    def _with_held(self, batch: pa.RecordBatch, starts: Flags, wanted: Flags) -> pa.RecordBatch:
         """The batch, after those events of its first key that it may need."""
-        values, _, _, known_at = self._lookback
+        values, last, _, known_at = self._lookback
         numbers, self._count = np.arange(len(batch)) + self._count, self._count + len(batch)
-        columns = [batch[self._time], batch[values], batch[known_at or self._time], numbers]
+        times, given = numbers_of(batch[self._time]), batch[known_at or self._time]
+        known = number_array(np.maximum(times, numbers_of(given)), is_present(given))
+        columns = [batch[self._time], batch[values], known, numbers]
         rows = pa.record_batch(columns, [_TIME, _VALUE, _KNOWN, _NUMBER])
-        end = int(np.argmax(starts)) if starts.any() else len(batch)
-        unknown, self._unknown = self._unknown, []
+        end, unknown = int(np.argmax(starts)) if starts.any() else len(batch), self._unknown
+        if end < len(batch):
+            self._unknown = _Unknown()
         if not end:
             return rows
-        held, until = self._held, numbers_of(rows[_TIME])[end - 1]
-        for known, events in unknown:
-            if count := int(np.searchsorted(known, until)):
-                held.append(events[:count])
-            if count < len(known) and end == len(batch):
-                self._unknown.append((known[count:], events[count:] if count else events))
-        return pa.concat_batches([pa.concat_batches(held).sort_by(_NUMBER), rows])
+        held, room = self._held, _GATHERED_ROWS
+        for due in unknown.pop_before(times[end - 1]):
+            held, room = [*held, due], room - len(due)
+            if room < 0:
+                moments = np.append(times[:end][wanted[:end]], times[end - 1])
+                held, room = [_thinned(pa.concat_batches(held), moments, last)], _GATHERED_ROWS
+        events = pa.concat_batches(held)
+        return pa.concat_batches([events.take(sort_order(events, [_NUMBER])), rows])
+
+
+class _Unknown:
+    """One key's events that are not known yet, in runs that are sorted by when they will be."""
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[pa.RecordBatch, MappedRows | None]] = []
+
+    def add(self, events: pa.RecordBatch) -> None:
+        if self._runs and not self._runs[-1][1]:
+            events = pa.concat_batches([self._runs.pop()[0], events])
+            events = events.take(sort_order(events, [_KNOWN]))
+        mapped = MappedRows(events) if len(events) >= _MAPPED_ROWS else None
+        self._runs.append((mapped.rows if mapped else events, mapped))
+
+    def pop_before(self, time: int) -> Iterator[pa.RecordBatch]:
+        runs, self._runs = self._runs, []
+        for events, mapped in runs:
+            count = int(np.searchsorted(numbers_of(events[_KNOWN]), time))
+            if count < len(events):
+                self._runs.append((events[count:], mapped))
+            if count:
+                yield events.take(np.arange(count))  # A copy, so that the file can be released.
+            if mapped:
+                mapped.release()
+
+
+def _thinned(events: pa.RecordBatch, moments: Ints, last: int) -> pa.RecordBatch:
+    """Of the events that become known between two moments, only the `last` can be in a list."""
+    gaps = np.searchsorted(moments, numbers_of(events[_KNOWN]), side="right")
+    keys = pa.record_batch([gaps, events[_NUMBER]], ["gap", _NUMBER])
+    kept, _ = latest(offsets_of(np.bincount(gaps)), last)
+    return events.take(sort_order(keys, keys.schema.names)[kept])
 
 
 @kernel
