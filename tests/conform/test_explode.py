@@ -1,4 +1,5 @@
 import json
+import time
 
 import fastavro
 import numpy as np
@@ -149,6 +150,33 @@ def test_a_mistyped_list_or_field_is_named_with_the_nearest(mill, name):
     price = {"price": {"type": "float32", "from": "items.prise", "default": 0}}
     with pytest.raises(InputError, match=r"'items\.prise'.*mean 'items\.price'"):
         mill.build(FEATURES | price, source=EXPLODE)
+
+
+@pytest.mark.parametrize("name", ["jsonl", "parquet", "csv"])
+def test_a_position_that_would_hide_a_column_is_refused(mill, name):
+    WRITERS[name](mill)
+    source = {"explode": {"column": "items", "position": "request"}}
+    with pytest.raises(PipelineError, match="have a column 'request' already"):
+        mill.build({"request": "int64"}, source=source)
+
+
+def test_an_unread_field_of_the_elements_is_suggested(mill):
+    WRITERS["jsonl"](mill)
+    price = {"price": {"type": "float32", "from": "item.price", "default": 0}}
+    with pytest.raises(InputError, match=r"mean 'items\.price'"):
+        mill.build(FEATURES | price, source=EXPLODE)
+
+
+def test_time_is_linear_in_the_length_of_a_list(mill):
+    features = {name: {"type": "int64", "from": f"r.{name}"} for name in ("status", "items")}
+    seconds = []
+    for count in (10, 4_000, 80_000):
+        mill.log("a.jsonl", [{"r": {"status": 1, "items": list(range(count))}}])
+        start = time.process_time()
+        manifest = mill.build(features, source={"explode": "r.items"}, where="r.status > 0")
+        seconds.append(time.process_time() - start)
+        assert manifest.rows.written == count
+    assert seconds[2] < 20 * seconds[1]
 
 
 def test_sql_needs_no_types_for_the_position_or_a_typed_element(mill):

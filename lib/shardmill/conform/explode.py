@@ -24,7 +24,7 @@ from shardmill.kernels.jit import Ints
 from shardmill.schema.feature import Column
 from shardmill.schema.paths import path_of, steps_of
 from shardmill.schema.source import Source
-from shardmill.sources.batch import EXPLODE, Batch, Parents, Request
+from shardmill.sources.batch import EXPLODE, Batch, Parents, Request, root_names
 from shardmill.sources.faults import Faults, Report
 from shardmill.sources.json_values import Json, pick_members
 
@@ -51,6 +51,7 @@ class Exploder:
             for path in (explode.column if explode else ())
         }
         self.has_lists = bool(self._lists)
+        self._holders = frozenset(root_names(self._lists.values()))
         self._fields: dict[str, dict[str, str]] = {name: {} for name in self._lists}
         """Of each list's elements, by the names of their columns."""
         self._of_parents: dict[str, Request] = {}
@@ -136,7 +137,7 @@ class Exploder:
             columns: dict[str, Values] = {}
             for name, values in elements.items():
                 columns |= self._element_columns(name, _taken(values, slice(start, end)))
-            rows = _of_elements(batch, others, offsets, start, end)
+            rows = _of_elements(batch, others, self._holders, offsets, start, end)
             if self._position and rows.elements is not None:
                 columns[self._position] = number_array(rows.elements)
                 typed.add(self._position)
@@ -170,10 +171,9 @@ class Exploder:
 
     def _repeated_bytes(self, batch: Batch) -> Ints:
         """What each element of a row gets a copy of. Of a column around a list, that is a part."""
-        holders = {root for request in self._lists.values() for root in request.roots}
-        repeated = {name: values for name, values in batch.columns.items() if name not in holders}
+        repeated = {name: c for name, c in batch.columns.items() if name not in self._holders}
         for path, request in self._of_parents.items():
-            if holders.intersection(request.roots):
+            if self._holders.intersection(request.roots):
                 walk = Walk(steps_of(path), Column(type="json"))
                 values = cursor_at(request, walk, batch, Report.unheeded(len(batch))).values
                 repeated |= {path: values} if walk.arrived else {}
@@ -196,7 +196,12 @@ def _of_list(request: Request) -> Request:
 
 
 def _of_elements(
-    batch: Batch, columns: Mapping[str, Values], offsets: Ints, start: int, end: int
+    batch: Batch,
+    columns: Mapping[str, Values],
+    holders: frozenset[str],
+    offsets: Ints,
+    start: int,
+    end: int,
 ) -> Batch:
     """The batch of the elements from `start` to `end`, as yet without their own columns."""
     first, last = np.searchsorted(offsets, [start, end - 1], side="right") - 1
@@ -228,7 +233,7 @@ def _of_elements(
             if high > low
         ],
         elements=indices,
-        parents=Parents(own, bounds, owners),
+        parents=Parents(own, bounds, owners, holders),
     )
 
 

@@ -64,6 +64,8 @@ class Parents(NamedTuple):
     """Where each one's elements start among the batch's rows."""
     owners: Ints
     """For each row of the batch, its index among them."""
+    holders: frozenset[str]
+    """The columns that hold a list. To repeat one whole would take the square of its length."""
 
 
 @dataclass
@@ -116,9 +118,10 @@ class Batch:
 
     def column(self, name: str) -> pa.Array | Json | None:
         """With a value for each row, be it the row's own or its parent's."""
-        if name not in self.columns and self.parents and name in self.parents.columns:
-            return self.parents.columns[name].take(self.parents.owners)
-        return self.columns.get(name)
+        parents = self.parents
+        if name in self.columns or not parents or name in parents.holders:
+            return self.columns.get(name)
+        return parents.columns[name].take(parents.owners) if name in parents.columns else None
 
     @property
     def form(self) -> object:
