@@ -96,11 +96,12 @@ def test_one_key_whose_events_are_over_a_gigabyte(mill, step, rows):
 
 def test_one_key_with_twenty_million_events_in_a_window(mill):
     """Most are not yet known to the next day's first row, and all to its second."""
-    ids, first = np.arange(20_000_000), np.datetime64("2026-01-01", "ms")
-    late = 86_400_000 - 1000
-    events = pa.table({"id": ids, "user": ids * 0, "ts": first + ids, "known": first + ids + late})
-    mill.log("2026-01-01/a.parquet", events)
-    times = first + np.timedelta64(1, "D") + [0, 86_400_000 + 1000]
+    ids, day = np.arange(20_000_000), 86_400_000
+    first, late = np.datetime64("2026-01-01", "ms"), np.timedelta64(day - 1000, "ms")
+    times = first + ids.astype("timedelta64[ms]")
+    events = {"id": ids, "user": ids * 0, "ts": times, "known": times + late}
+    mill.log("2026-01-01/a.parquet", pa.table(events))
+    times = first + np.array([day, 2 * day + 1000], "timedelta64[ms]")
     own = {"id": [-1, -2], "user": [0, 0], "ts": times, "known": pa.nulls(2, pa.timestamp("ms"))}
     mill.log("2026-01-02/a.parquet", pa.table(own))
     keys = HOT_KEY | {"of": "id", "known_at": "known"}
