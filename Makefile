@@ -20,7 +20,7 @@ demo: has-java $(READY)
 	$(BIN)/shardmill demo
 
 test: has-java $(READY)
-	$(BIN)/pytest -m "not connector and not slow"
+	$(BIN)/pytest -m "not connector and not slow" --numprocesses 2 --dist loadfile
 
 # Spark and the commands call no kernel that the other tests do not.
 test-bounds: $(READY)
