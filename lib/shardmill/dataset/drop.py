@@ -7,10 +7,10 @@ from typing import NamedTuple
 from shardmill.dataset.commits import Change, commit, now
 from shardmill.dataset.manifest import Accounts, Manifest
 from shardmill.dataset.run import new_run_name
-from shardmill.dataset.selection import definitions_of
 from shardmill.dataset.snapshot import snapshot
 from shardmill.dataset.store import Day, Store, days_in_words, is_between
 from shardmill.errors import DatasetError, PipelineError
+from shardmill.schema.evolution import clashes
 from shardmill.schema.steps import whole_days
 
 _EMPTY = {"rows": Accounts(), "splits": {}, "fingerprint": {}, "tables": {}, "logic": None}
@@ -101,10 +101,16 @@ def restore(
 
 
 def _check_fit(store: Store, manifests: dict[Day, Manifest]) -> None:
-    try:
-        definitions_of(store, [manifest for manifest in manifests.values() if not manifest.dropped])
-    except DatasetError as error:
-        raise DatasetError(f"nothing was restored, since then {error}") from None
+    builds = [manifest for manifest in manifests.values() if not manifest.dropped]
+    definitions = {number: store.definition(number) for number in {b.definition for b in builds}}
+    newest = definitions[max(definitions)]
+    unfit = {number for number, old in definitions.items() if clashes(old, newest)}
+    if days := [build.day for build in builds if build.definition in unfit]:
+        raise DatasetError(
+            f"nothing was restored, since the schema of {days_in_words(days)} would clash with "
+            "that of the other days: build days again with `shardmill ingest --date`, or restore "
+            "all with --as-of after dropping those that came later"
+        )
 
 
 def _check_keys(

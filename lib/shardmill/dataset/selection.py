@@ -59,7 +59,7 @@ class Selection:
         manifests = [manifest for manifest in seen.manifests if not manifest.dropped]
         if not manifests:
             raise _no_days(store, time)
-        definitions = definitions_of(store, manifests)
+        definitions = _definitions(store, manifests)
         say_if_mixed(store, manifests, definitions)
         *older, newest = definitions.values()
         schema, splits = _schema(older, newest), _splits(newest, manifests)
@@ -167,7 +167,7 @@ def _schema(older: list[Definition], newest: Definition) -> Schema:
     return schema
 
 
-def definitions_of(store: Store, manifests: list[Manifest]) -> dict[int, Definition]:
+def _definitions(store: Store, manifests: list[Manifest]) -> dict[int, Definition]:
     """Writers refuse a clash, but those of older releases could overlook one another."""
     days = {manifest.definition: manifest.day for manifest in manifests}
     numbers = sorted(days)
