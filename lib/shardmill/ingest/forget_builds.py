@@ -33,6 +33,7 @@ from shardmill.stats.stored import DayStatistics, merge
 from shardmill.stats.vocabularies import remove_values
 
 _TASK_BYTES, _LEAST_TASKS = 128 << 20, 4
+_FEW_SHARDS = 64
 _GROUP_DAYS, _GROUP_BYTES = 32, 256 << 30
 """How much is published together. After a kill, at most that much is done again."""
 
@@ -259,7 +260,7 @@ def _run(
     size = sum(job.shard.bytes for _, job in jobs)
     if count := min(len(jobs), _LEAST_TASKS + size // _TASK_BYTES):
         stage = engine.map(partial(_task, work, keys), [numbered[n::count] for n in range(count)])
-        for batch in engine.collect(stage):
+        for batch in engine.gather([stage]) if len(jobs) <= _FEW_SHARDS else engine.collect(stage):
             for number, block in zip(batch["rank"].to_pylist(), each_block([batch]), strict=True):
                 build, job = jobs[number]
                 yield build, job, ShardResult.model_validate_json(block.to_pybytes())
