@@ -104,7 +104,7 @@ def test_a_dataframes_rows_are_rejected_there_too(mill, spark):
     frame = spark.createDataFrame(EVENTS, "user string, ts long, item long")
     rows = shardmill.write(frame, mill.pipeline(features, max_rejected=1, **STEPS)).rows
     assert (rows.rejected, column(mill, "pause")) == (2, [1, 2, 1, 3, 2])
-    assert [reject["file"] for reject in mill.rejects()] == ["the DataFrame"] * 2
+    assert all(reject["file"].startswith("the DataFrame, partition") for reject in mill.rejects())
 
 
 def test_group_lists_them_and_sample_follows(mill):

@@ -5,7 +5,6 @@ as integers in bins of 32 bits, so a result depends on nothing but the events th
 """
 
 import datetime as dt
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -64,11 +63,9 @@ class AggregateWindow:
             if batch[name].null_count:
                 known = np.where(is_present(batch[name]), known, _NEVER)
         kind, values = self._operands(batch)
-        size = np.count_nonzero(wanted)
-        counts, integers, sums = empty(size), empty(size), empty(size, np.float64)
-        self._slide([starts, wanted, times, known, values], kind, [counts, integers, sums])
+        counts, integers, sums = self._slide(starts, wanted, times, known, values, kind)
 
-        present = counts > 0
+        results: np.ndarray
         with np.errstate(all="ignore"):
             match self._op:
                 case "count":
@@ -85,7 +82,7 @@ class AggregateWindow:
                     results = ~integers if self._op == "max" else integers
                     if self._feature.type == "float32":
                         results = (results ^ (results >> 63 & _NEVER)).view(np.float64)
-            return number_array(results.astype(self._feature.dtype), present)
+            return number_array(results.astype(self._feature.dtype), counts > 0)
 
     def _operands(self, batch: pa.RecordBatch) -> tuple[int, Ints]:
         """What the kernel does, and with which 64 bits of each event."""
@@ -100,19 +97,26 @@ class AggregateWindow:
             return _INTEGERS, numbers_of(values)
         return _FLOATS, numbers_of(values).astype(np.float64).view(np.int64)
 
-    def _slide(self, rows: Sequence[np.ndarray], kind: int, results: Sequence[np.ndarray]) -> None:
+    def _slide(
+        self, starts: Flags, wanted: Flags, times: Ints, known: Ints, values: Ints, kind: int
+    ) -> tuple[Ints, Ints, OutFloats]:
+        size, rows = int(np.count_nonzero(wanted)), (starts, wanted, times, known, values)
+        counts, integers, sums = empty(size), empty(size), empty(size, np.float64)
         queue, heap, state, done = self._queue, self._heap, self._state, 0
         state[_ROW] = 0
-        while state[_ROW] < len(rows[0]):
+        while state[_ROW] < len(times):
             if state[_TAIL] - state[_BASE] == len(queue.rows):
                 queue.renew(state[_HEAD] - state[_BASE], len(queue.rows))
                 state[_BASE] = state[_HEAD]
             if state[_WAITING] == len(heap.rows):
                 heap.renew(0, len(heap.rows))
             held = _MOST_MOVES, state, queue.rows, heap.rows, self._bins
-            done += _slide(*rows, self._span, kind, *held, *(each[done:] for each in results))
+            done += _slide(
+                *rows, self._span, kind, *held, counts[done:], integers[done:], sums[done:]
+            )
             queue.release()
             heap.release()
+        return counts, integers, sums
 
 
 def as_operands(values: pa.Array) -> pa.Array:

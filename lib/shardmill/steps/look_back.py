@@ -1,7 +1,7 @@
 """`history` and `aggregates`: features that are made of the earlier events of a row's key."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -132,7 +132,7 @@ def _what_values(model: LookBack) -> Hashable:
     return (model.of, model.where, model.needs_values) if model.of or model.where else None
 
 
-def _shared_columns(kind: str, contents: dict[str, Hashable]) -> dict[str, str]:
+def _shared_columns(kind: str, contents: Mapping[str, Hashable]) -> dict[str, str]:
     """A column for each content, which is named for the first feature that needs it."""
     firsts: dict[Hashable, str] = {}
     return {name: f"{kind} {firsts.setdefault(what, name)}" for name, what in contents.items()}
@@ -153,8 +153,9 @@ class _EarlierRows:
         while self._next is not None and (keyed := len(own) - own[self._by[0]].null_count):
             earlier = self._next
             picks, nexts = (empty(keyed + len(earlier)) for _ in range(2))
-            sides = (numbers_of(rows[name]) for rows in (own[:keyed], earlier) for name in self._by)
-            taken, passed, count = _merge(*sides, picks, nexts)
+            taken, passed, count = _merge(
+                *self._keys(own[:keyed]), *self._keys(earlier), picks, nexts
+            )
             if count:
                 picks, is_own = picks[:count], picks[:count] >= 0
                 both = [earlier[:passed].select(own.schema.names), own[:taken]]
@@ -164,6 +165,10 @@ class _EarlierRows:
             self._next = earlier[passed:] if passed < len(earlier) else next(self._batches, None)
         if len(own):
             yield own, np.ones(len(own), bool)
+
+    def _keys(self, rows: pa.RecordBatch) -> tuple[Ints, Ints, Ints]:
+        highs, lows, times = (numbers_of(rows[name]) for name in self._by)
+        return highs, lows, times
 
     def _known_at_once(self, rows: pa.RecordBatch, nexts: Ints) -> pa.RecordBatch:
         """An event need not wait, if it is known by the time of the next own row."""

@@ -61,7 +61,7 @@ class Window:
             due = sort_order(keys, keys.schema.names)
             events, known = events[due], known[due]
 
-        size = np.count_nonzero(wanted)
+        size = int(np.count_nonzero(wanted))
         offsets, room = np.zeros(size + 1, np.int64), empty(len(events))
         chosen = empty(min(last, len(events)) * size)
         arrays = times, firsts, wanted, events, known
