@@ -116,8 +116,8 @@ def aggregates(bench: Workbench) -> Runners:
 
 def _whole_by_hand(logs: Logs, day: dt.date, days: int, unkept_days: int) -> Runner:
     def run() -> None:
-        logs.keep_events(day - dt.timedelta(unkept_days), day - dt.timedelta(1), OUT / "events")
-        tuned.writer(logs.ranking(day, days, OUT / "events")).save(str(OUT / "records"))
+        logs.keep_events(day - dt.timedelta(unkept_days), day - dt.timedelta(1), OUT / "lookback")
+        tuned.writer(logs.ranking(day, days, OUT / "lookback")).save(str(OUT / "records"))
 
     return run
 
@@ -135,7 +135,7 @@ def nightly(bench: Workbench) -> Runners:
     yesterday = day - dt.timedelta(1)
 
     def keep_by_hand() -> None:
-        logs.keep_events(GENERATOR["FIRST_DAY"], yesterday - dt.timedelta(1), OUT / "events")
+        logs.keep_events(GENERATOR["FIRST_DAY"], yesterday - dt.timedelta(1), OUT / "lookback")
 
     last_night = _runners(bench, keep_by_hand, yesterday, **keys)
     theirs, ours = (_kept_by(last_night[name], logs, name) for name in ("by hand", "local"))
@@ -147,14 +147,14 @@ def _kept_by(runner: Runner, logs: Logs, name: str) -> Path:
     kept = logs.folder / f"kept {name}"
     shutil.rmtree(kept, ignore_errors=True)
     runner()
-    (OUT / "events").rename(kept)
+    (OUT / "lookback").rename(kept)
     clear_output()
     return kept
 
 
 def _starting_from(kept: Path, runner: Runner) -> Runner:
     def run() -> None:
-        shutil.copytree(kept, OUT / "events", copy_function=os.link)
+        shutil.copytree(kept, OUT / "lookback", copy_function=os.link)
         runner()
 
     return run

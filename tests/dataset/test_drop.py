@@ -173,9 +173,9 @@ def test_vacuum_removes_the_events_that_no_later_day_looks_back_at(days, cli):
     for day in (1, 2, 3):
         days.publish(day, [1], ts=f"2026-01-0{day}T00:00:00Z")
     cli("drop", days.file, "--from", "2026-01-03")
-    assert "events" in cli("vacuum", days.file, "--retain", "0").out
-    assert [path.name for path in days.mill.out.glob("events/*")] == ["2026-01-02"]
-    shutil.rmtree(days.mill.out / "events")
+    assert "lookback" in cli("vacuum", days.file, "--retain", "0").out
+    assert [path.name for path in days.mill.out.glob("lookback/*")] == ["2026-01-02"]
+    shutil.rmtree(days.mill.out / "lookback")
     assert cli("vacuum", days.file, "--retain", "0").status == 0
 
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from shardmill.dataset.events import unused_events
+from shardmill.dataset.lookback import unused_entries
 from shardmill.dataset.run import now
 from shardmill.dataset.store import Store
 from shardmill.errors import InputError
@@ -54,7 +54,7 @@ def build(mill, day, **keys):
 
 
 def from_scratch(mill, day, **keys):
-    shutil.rmtree(mill.out / "events")
+    shutil.rmtree(mill.out / "lookback")
     return build(mill, day, **keys)
 
 
@@ -104,32 +104,47 @@ def test_a_late_file_or_other_logic_is_not_hidden_by_the_cache(mill, read):
 
 def test_a_cached_file_that_is_gone_or_cut_is_made_again(mill, read):
     before = build(mill, 7)
-    for number, file in enumerate((mill.out / "events").rglob("*.arrow")):
+    for number, file in enumerate((mill.out / "lookback").rglob("*.arrow")):
         file.unlink() if number % 2 else file.write_bytes(file.read_bytes()[:-9])
     assert build(mill, 7).splits == before.splits
 
 
 def test_the_cache_holds_no_key_and_nothing_of_a_failed_build(mill, read):
-    files = sorted((mill.out / "events").rglob("*.*"))
+    files = sorted((mill.out / "lookback").rglob("*.*"))
     assert files
     assert not any(b"@x.org" in file.read_bytes() for file in files)
     mill.log("shown/2026-01-07/b.jsonl", "not JSON\n")
     with pytest.raises(InputError, match="rejected"):
         build(mill, 7)
-    assert sorted((mill.out / "events").rglob("*.*")) == files
+    assert sorted((mill.out / "lookback").rglob("*.*")) == files
 
 
 def test_vacuum_leaves_just_what_the_next_night_needs(mill, read):
     build(mill, 7)
     store, week = Store(mill.out), dt.timedelta(7)
-    assert not list(unused_events(store, week, now()))
-    unused = list(unused_events(store, week, now() + week))
-    assert {folder.parent.name[-2:] for folder in unused} == {"01", "02", "03"}
-    for folder in unused:
-        folder.remove()
+    assert not list(unused_entries(store, week, now()))
+    unused = list(unused_entries(store, week, now() + week))
+    assert {entry.date.day for entry in unused} == {1, 2, 3}
+    for entry in unused:
+        entry.remove()
     read.clear()
     build(mill, 8)
     assert min(day for folder, day in read if folder != "clicks") == 7
+
+
+def test_logs_in_a_folder_that_has_the_name_of_one_of_the_datasets_are_read_and_left_alone(
+    mill, cli
+):
+    names = [f"{folder}/2026-01-01/a.jsonl" for folder in ("commits", "lookback", "logic")]
+    logs = [mill.log(f"../out/{name}", [{"n": n}]) for n, name in enumerate(names)]
+    source = {"path": f"{mill.out}/**/*.json*"}
+    for _ in range(2):
+        assert mill.build({"n": "int64"}, source=source).rows.read == 3
+    assert (
+        cli("forget", mill.out, "--by", "n", "--keys", mill.log("keys", "1"), "--now").status == 0
+    )
+    assert cli("vacuum", mill.out, "--retain", "0").status == 0
+    assert all(file.exists() for file in logs)
 
 
 def test_a_transform_runs_once_for_each_day(mill, spark):

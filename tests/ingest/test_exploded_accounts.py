@@ -47,3 +47,10 @@ def test_a_column_that_is_no_list_is_blamed_and_not_the_columns_beside_it(mill):
     mill.log("a.jsonl", [{"user": 1, "items": "x"}])
     with pytest.raises(InputError, match=r"1 of 1 rows were rejected(?s:.*)'items'"):
         mill.build(FEATURES | {"user": "int64"}, source=SOURCE)
+
+
+def test_long_lists_do_not_hide_the_share_of_lines_that_cannot_be_read(mill):
+    mill.log("a.jsonl", [{"items": list(range(100))}] * 9)
+    mill.log("b.jsonl", "cut sh\n")
+    with pytest.raises(InputError, match="1 of 10 rows were rejected"):
+        mill.build({"items": "int64"}, source={"explode": "items"}, max_rejected=0.01)

@@ -220,7 +220,7 @@ def test_later_builds_keep_the_keys_out_of_joins_lists_and_aggregates(days, mill
         mill.log(f"2026-01-0{day}/a.jsonl", rows)
         assert days.ingest(day).status == 0
         if day == 2:
-            assert any(path.startswith("events/") for path in files_with(mill.out, ANN))
+            assert any(path.startswith("lookback/") for path in files_with(mill.out, ANN))
             erase(mill, [ANN], now=True)
     row = mill.rows("ts")[-1]
     assert (row["age"], row["views"], row["viewers"]) == (30, 2, ["b", "b"])

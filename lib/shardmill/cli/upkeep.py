@@ -15,7 +15,7 @@ from shardmill.dataset.run import now
 from shardmill.dataset.snapshot import as_time
 from shardmill.dataset.storage import Location
 from shardmill.dataset.store import Day, Store, as_day, days_in_words
-from shardmill.dataset.vacuum import find_garbage, find_unused_events
+from shardmill.dataset.vacuum import find_garbage, find_unused_entries
 from shardmill.errors import DatasetError, PipelineError
 from shardmill.schema.pipeline import Pipeline
 from shardmill.stats.report.wording import size_of
@@ -114,14 +114,13 @@ def vacuum(arguments: Namespace) -> None:
         if arguments.dry_run or garbage.remove():
             count(garbage.reason, garbage.run.folder, garbage.files)
             runs += 1
-    for folder in find_unused_events(store, retain, now()):
-        count("events", folder, folder.files())
+    for entry in find_unused_entries(store, retain, now()):
+        count("lookback", entry.folder, entry.folder.files())
         if not arguments.dry_run:
-            folder.remove()
-            folder.parent.prune()
+            entry.remove()
     verb = "Would remove" if arguments.dry_run else "Removed"
-    events = f" and {len(sizes) - runs:,} of the folders in events/" if sizes[runs:] else ""
-    say(f"{verb} {runs:,} run{'s' * (runs != 1)}{events}, {size_of(sum(sizes))}.")
+    cached = f" and {len(sizes) - runs:,} of the folders in lookback/" if sizes[runs:] else ""
+    say(f"{verb} {runs:,} run{'s' * (runs != 1)}{cached}, {size_of(sum(sizes))}.")
 
 
 def _duration(text: str) -> dt.timedelta:

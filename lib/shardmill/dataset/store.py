@@ -17,9 +17,14 @@ type DayLike = dt.date | str | None
 
 UNDATED = "undated"
 FOLDERS = (
-    *("backfills", "commits", "events", "forgotten", "logic"),
+    *("backfills", "commits", "forgotten", "logic", "lookback"),
     *("manifests", "runs", "schemas", "vocabularies"),
 )
+OWN_FILE = re.compile(
+    r"(manifests|runs|schemas|vocabularies)/|(commits|forgotten)/\d{6,}\.json$"
+    r"|(backfills|logic)/[0-9a-f]{16,}\.[^/]*json$|lookback/[^/]+/[0-9a-f]{8}-[0-9a-f]{32}-"
+)
+"""Matches a path in a dataset. The later folders have names that logs beside it may have too."""
 DAY_NAME = rf"\d{{4}}-\d\d-\d\d|{UNDATED}"
 _MANIFEST = re.compile(rf"({DAY_NAME})\.(?!0{{6}})(\d{{6}})\.json")
 _WAITING = re.compile(rf"([0-9a-f]{{16}})\.({DAY_NAME})\.([\w-]+)\.json")

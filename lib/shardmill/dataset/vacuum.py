@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import compress
 
 from shardmill.dataset.commits import Change, commit
-from shardmill.dataset.events import unused_events
+from shardmill.dataset.lookback import Stored, stored_entries, unused_entries
 from shardmill.dataset.run import SILENCE, Run, list_runs, start_of
 from shardmill.dataset.storage import DRAFT_NAME, Location, overlapped
 from shardmill.dataset.store import Store
@@ -77,15 +77,15 @@ def find_garbage(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Ite
                 yield garbage
 
 
-def find_unused_events(
+def find_unused_entries(
     store: Store, retain: dt.timedelta, moment: dt.datetime
-) -> Iterator[Location]:
-    """Folders of the look-back cache. There are none while a build may be reading them."""
-    if (store.root / "events").entries():
+) -> Iterator[Stored]:
+    """Those of the look-back cache. There are none while a build may be reading them."""
+    if stored_entries(store):
         runs = list_runs(store)
         claimed = overlapped(Location.exists, [run.claim for run in runs])
         if all(moment - _last_sign(run) >= SILENCE for run in compress(runs, claimed)):
-            yield from unused_events(store, retain, moment)
+            yield from unused_entries(store, retain, moment)
 
 
 def _last_sign(run: Run) -> dt.datetime:

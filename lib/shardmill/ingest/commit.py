@@ -104,6 +104,7 @@ def _check_accounts(job: Job, results: list[TaskResult], origin: str) -> Counter
     # After `explode`, each element is rejected on its own.
     checked = rows.read - exploded - min(transformed, 0) if explode else rows.read
     check_rejected(job, rows.rejected, checked)
+    check_rejected(job, min(counters.unexploded, rows.rejected), rows.read - min(transformed, 0))
     return counters
 
 

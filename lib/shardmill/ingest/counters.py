@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, PrivateAttr
 
 from shardmill.conform.cursor import plain
-from shardmill.dataset.events import RowFile
+from shardmill.dataset.lookback import RowFile
 from shardmill.dataset.manifest import Accounts
 from shardmill.dataset.rejects import REJECTS
 from shardmill.dataset.storage import Location
@@ -58,6 +58,8 @@ class Counters(BaseModel):
     """By each file's URI: its rows, those that were used, and their checksum."""
     sizes: dict[int, list[int]] = {}
     """By split: the rows and their cells' bytes, and the same of the negatives among them."""
+    unexploded: int = 0
+    """How many of the rejects are whole rows, where `explode` makes many of each."""
     written: list[RowFile] = []
     origins: set[str] = set()
     """What rows came from. One that a step rejects knows only the hash of it."""
@@ -68,6 +70,7 @@ class Counters(BaseModel):
         self.found |= other.found
         self.nearby |= other.nearby
         self.extents |= other.extents
+        self.unexploded += other.unexploded
         self.written += other.written
         self.origins |= other.origins
         for uri, counts in other.files.items():

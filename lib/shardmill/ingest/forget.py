@@ -21,6 +21,7 @@ from shardmill.dataset.forgotten import (
     read_erasures,
     source_of,
 )
+from shardmill.dataset.lookback import Stored, stored_entries
 from shardmill.dataset.run import Run, list_runs, now
 from shardmill.dataset.storage import DRAFT_NAME, Location, as_os_errors, overlapped
 from shardmill.dataset.store import FOLDERS, Day, Store
@@ -38,7 +39,7 @@ from shardmill.ingest.key_file import GivenKeys, read_keys
 from shardmill.schema.evolution import Definition
 from shardmill.stats.stored import DayStatistics, read_in_groups
 
-_REPORT_START = re.compile(rb"(?is)<!doctype html>.*shardmill")
+_REPORT_START = re.compile(rb"(?s)<!DOCTYPE html><html lang=.en.><head>.* &#183; shardmill</title>")
 
 
 @dataclass
@@ -101,7 +102,7 @@ def _forget(
             erase_builds(store, keys, last, engine, total)
             _erase_messages(store, keys)
             values += erase_vocabularies(store)
-            _remove_events(store, last)
+            _remove_cache(store, last)
             # Beside a later `forget`, a file that was rewritten in place may have undone its work.
             if last_erasure(store) == last:
                 break
@@ -174,17 +175,14 @@ def _erase_messages(store: Store, keys: Sequence[Keys]) -> None:
     overlapped(erase_failure, runs)
 
 
-def _remove_events(store: Store, last: int) -> None:
+def _remove_cache(store: Store, last: int) -> None:
     """The cache, but for what builds have made without the keys. One may be reading that."""
-    events = store.root / "events"
-    folders = [events / day / name for day in events.entries() for name in (events / day).entries()]
-    if folders:
+    if entries := stored_entries(store):
         runs = list_runs(store)
         marks = zip(runs, overlapped(forgotten_by, runs), strict=True)
         clean = [run.name for run, number in marks if number >= last]
         clean += [build.run for build in store.builds() if build.forgotten >= last]
-        overlapped(Location.remove, (f for f in folders if not f.name.endswith(tuple(clean))))
-        events.prune()
+        overlapped(Stored.remove, (entry for entry in entries if entry.run not in clean))
 
 
 def _remove_old_files(store: Store, last: int, since: dt.datetime) -> None:

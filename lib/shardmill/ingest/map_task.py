@@ -82,6 +82,7 @@ def each_batch(
                 yield from counters.count_rows(batch, after="explode")
         if exploder.has_lists:
             counters.rows += Accounts(removed={"explode": int(given.faults.kept.sum())})
+            counters.unexploded += int(given.faults.rejected.sum())
         yield from counters.count_rows(given, after=after)
     for reader in (conformer, exploder):
         counters.add(Counters(found=reader.found, nearby=reader.nearby))

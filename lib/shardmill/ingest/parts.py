@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.dataset.events import Entry, StoredRows, publish_rows
+from shardmill.dataset.lookback import Entry, StoredRows, publish_rows
 from shardmill.dataset.storage import Location, overlapped
 from shardmill.engines.engine import Blocks
 from shardmill.ingest.counters import COUNTERS, Counters, add_up

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from shardmill.dataset.events import RowFile
+from shardmill.dataset.lookback import RowFile
 from shardmill.dataset.storage import Location
 from shardmill.engines.engine import Blocks
 from shardmill.errors import InputError

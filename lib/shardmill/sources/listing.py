@@ -17,7 +17,7 @@ from typing import Any
 from fsspec.utils import glob_translate
 
 from shardmill.dataset.storage import Location, as_os_errors
-from shardmill.dataset.store import FOLDERS, Day
+from shardmill.dataset.store import OWN_FILE, Day
 from shardmill.errors import InputError, PipelineError
 from shardmill.kernels.jit import Flags
 from shardmill.records.compression import BY_EXTENSION
@@ -96,7 +96,11 @@ def list_inputs(
 ) -> list[InputFile]:
     """The files that may hold the day's rows, by path. Those of `output` are never input."""
     lister = lister or Lister()
-    ours = tuple(f"{output.uri}/{folder}/" for folder in FOLDERS) if output else ()
+
+    def is_ours(location: Location) -> bool:
+        inside = location.uri.removeprefix(f"{output.uri}/") if output else location.uri
+        return inside != location.uri and bool(OWN_FILE.match(inside))
+
     found: dict[Location, tuple[dict[str, Any], Day]] = {}
     bases, absent = [], None
     for date, template in product(source.filing_dates(day), source.path):
@@ -107,10 +111,10 @@ def list_inputs(
             files = {
                 location: entry
                 for location, entry in matched.items()
-                if not location.uri.startswith(ours) and location.name != marker
+                if not is_ours(location) and location.name != marker
             }
             awaited = marker and _awaited(marker, base, files, lister)
-        if not files and any(location.uri.startswith(ours) for location in matched):
+        if not files and any(map(is_ours, matched)):
             raise PipelineError(
                 f"{pattern} holds only files of the dataset at {output}, which are never its "
                 "input: give `output.path` a folder of its own"

@@ -13,7 +13,7 @@ from shardmill.dataset.storage import Location, overlapped
 from shardmill.dataset.store import DAY_NAME, Store, named_day
 from shardmill.errors import DatasetError
 
-_INDEX = "index.json"
+_FOLDER, _INDEX = "lookback", "index.json"
 _ENTRY = re.compile(rf"(?P<kind>[0-9a-f]{{8}})-(?P<digest>[0-9a-f]{{32}})-(?P<run>{RUN_NAME})")
 
 
@@ -60,7 +60,7 @@ class Entry(NamedTuple):
         return None
 
     def _parent(self, store: Store) -> Location:
-        return store.root / f"events/{self.date}"
+        return store.root / f"{_FOLDER}/{self.date}"
 
 
 def publish_rows(folder: Location, stored: StoredRows) -> None:
@@ -69,23 +69,43 @@ def publish_rows(folder: Location, stored: StoredRows) -> None:
     (folder / _INDEX).write(stored.to_json())
 
 
-def unused_events(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Iterator[Location]:
-    """The folders that were replaced or left unfinished, or lie too far back for the next day.
+class Stored(NamedTuple):
+    folder: Location
+    date: dt.date
+    kind: str
+    run: str
+    """The one that made it."""
+
+    def remove(self) -> None:
+        self.folder.remove()
+        self.folder.parent.prune()
+
+
+def stored_entries(store: Store) -> list[Stored]:
+    """Finished or not, the newest first. Nothing else in the folder is ours."""
+    root = store.root / _FOLDER
+    days = {name: named_day(name) for name in root.entries() if re.fullmatch(DAY_NAME, name)}
+    found = [
+        Stored(root / name / entry[0], day, entry["kind"], entry["run"])
+        for name, day in days.items()
+        for entry in map(_ENTRY.fullmatch, (root / name).entries())
+        if day and entry
+    ]
+    return sorted(found, key=lambda stored: stored.run, reverse=True)
+
+
+def unused_entries(store: Store, retain: dt.timedelta, moment: dt.datetime) -> Iterator[Stored]:
+    """Those that were replaced or left unfinished, or lie too far back for the next day.
 
     Ask only while no build is running, since one may be reading any of them.
     """
-    latest, root = store.latest(), store.root / "events"
-    newest = max((day for day, each in latest.items() if day and not each.dropped), default=None)
-    for date in filter(None, (re.fullmatch(DAY_NAME, name) for name in sorted(root.entries()))):
-        day, parent, kinds = named_day(date[0]), root / date[0], set()
-        entries = filter(None, map(_ENTRY.fullmatch, parent.entries()))
-        for entry in sorted(entries, key=lambda entry: entry["run"], reverse=True):
-            stored = _read(folder := parent / entry[0])
-            is_near = stored and day and newest and 0 <= (newest - day).days < stored.days
-            if is_near and entry["kind"] not in kinds:
-                kinds.add(entry["kind"])
-            elif moment - start_of(entry["run"]) >= retain:
-                yield folder
+    newest, needed = max((m.day for m in store.current() if m.day), default=dt.date.min), set()
+    for entry in stored_entries(store):
+        rows, name = _read(entry.folder), (entry.date, entry.kind)
+        if rows and 0 <= (newest - entry.date).days < rows.days and name not in needed:
+            needed.add(name)
+        elif moment - start_of(entry.run) >= retain:
+            yield entry
 
 
 def _read(folder: Location) -> StoredRows | None:
