@@ -126,6 +126,37 @@ def test_one_key_with_twenty_million_events_in_a_window(mill):
         assert found == [len(seen), seen.sum(), seen[0], seen[-1], seen[-2:].tolist()]
 
 
+def joined(mill, features, types, **join):
+    also = {"side": {"path": f"{mill.logs}/side", "types": types}}
+    source = {"path": f"{mill.logs}/rows", "also": also}
+    command("ingest", mill.pipeline_file(features, source=source, join={"side": join}))
+    return mill.load().batches(10_000, shuffle=False)
+
+
+def test_one_key_with_twenty_million_rows_in_a_joins_side(mill):
+    for name, ids in {"side": np.arange(20_000_000), "rows": np.arange(1, 20_000_000, 10)}.items():
+        rows = {"id": ids, "user": ids * 0, "ts": ids.astype("datetime64[ms]")}
+        mill.log(f"{name}/a.parquet", pa.table(rows))
+    types = ID | {"user": "int64", "ts": "timestamp"}
+    features = types | {"last": {"type": "int64", "from": "side.id"}}
+    batches = joined(mill, features, types, by="user", order="ts", before="1d")
+    assert sum((batch["last"] == batch["id"] - 1).sum() for batch in batches) == 2_000_000
+
+
+@pytest.mark.parametrize("items", [40_000, 250_000], ids=["held", "shuffled"])
+def test_a_lookup_of_long_vectors(mill, items):
+    for first in range(0, items, 10_000):
+        ids = np.arange(first, first + 10_000)
+        vectors = pa.FixedSizeListArray.from_arrays(ids.astype(np.float32).repeat(768), 768)
+        mill.log(f"side/{first}.parquet", pa.table({"id": ids, "vector": vectors}))
+    mill.log("rows/a.parquet", pa.table({"id": np.arange(250_000) % items}))
+    vector = {"type": "float32", "shape": [768]}
+    batches = joined(
+        mill, ID | {"v": vector | {"from": "side.vector"}}, ID | {"vector": vector}, by="id"
+    )
+    assert sum((batch["v"][:, -1] == batch["id"]).sum() for batch in batches) == 250_000
+
+
 def test_the_blank_rows_of_a_wide_csv_file(mill):
     names = [f"f{n}" for n in range(1000)]
     mill.log("a.csv", ",".join(names) + "\n" * 5_000_000 + ",".join("1" * 1000))

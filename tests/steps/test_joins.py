@@ -143,10 +143,10 @@ def test_spark_gives_the_local_engines_records_from_files_and_its_rows_from_a_da
 
 def test_a_key_may_come_from_an_earlier_join_and_where_from_any(mill, size):
     mill.log("rows/a.jsonl", [{"items": [{"id": 1}, {"id": 2}, {"id": 3}]}])
-    mill.log("catalog.csv", "ID,Brand,tags\n1,x,a|b\n2,y,\n3,z,c\n")
+    mill.log("catalog.csv", "ID,Brand,tags,v\n1,x,a|b,[1.5]\n2,y,,\n3,z,c,[2]\n")
     mill.log("brands.parquet", pa.table({"brand": ["x", "y"], "since": [1990, 2020]}))
-    tags = {"type": "string", "shape": [None]}
-    types = {"item": {"type": "int64", "from": "id"}, "brand": "string"}
+    tags, vector = ({"type": kind, "shape": [None]} for kind in ("string", "float32"))
+    types = {"item": {"type": "int64", "from": "id"}, "brand": "string", "v": vector}
     also = {
         "catalog": {
             "path": mill.logs / "catalog.csv",
@@ -161,6 +161,7 @@ def test_a_key_may_come_from_an_earlier_join_and_where_from_any(mill, size):
         "item": {"type": "int64", "from": "items.id"},
         "brand": {"type": "string", "from": "catalog.brand"},
         "tags": tags | {"from": "catalog.tags"},
+        "v": vector | {"from": "catalog.v"},
     }
     rows = mill.build(
         features,
@@ -170,8 +171,8 @@ def test_a_key_may_come_from_an_earlier_join_and_where_from_any(mill, size):
         sql="spark",
     ).rows
     assert mill.rows("item") == [
-        {"item": 1, "brand": "x", "tags": ["a", "b"]},
-        {"item": 2, "brand": "y", "tags": []},
+        {"item": 1, "brand": "x", "tags": ["a", "b"], "v": [1.5]},
+        {"item": 2, "brand": "y", "tags": [], "v": []},
     ]
     assert (rows.read, rows.filtered, rows.written) == (1, 1, 2)
 

@@ -17,7 +17,7 @@ from shardmill.kernels.sorting import sort_order
 from shardmill.schema.pipeline import Pipeline
 from shardmill.sources.batch import Batch
 from shardmill.sources.faults import Faults, Report
-from shardmill.steps.join import KEY, TIES, TIME, SideIndex, has_key, search_keys
+from shardmill.steps.join import KEY, TIES, TIME, SideIndex, as_joined, has_key, search_keys
 from shardmill.steps.step import Columns, where
 
 _LOADED: dict[Location, SideIndex] = {}
@@ -64,7 +64,9 @@ class Joiner:
             if side.matches and has_key(keys).any():
                 index = _index_of_batch(side.matches / str(batch_hash(name, keys)), index)
             found = index.find(join, keys)
-            batch.columns |= {column: index.rows[column].take(found) for column in side.columns}
+            for path in side.columns:
+                values = index.rows[path].take(found)
+                batch.columns[path] = as_joined(values, self._pipeline.column(path))
             batch.typed |= set(side.columns)
             matched[name] = is_present(found)
         return known, matched

@@ -28,7 +28,7 @@ from shardmill.sources.faults import Faults, Report
 from shardmill.steps.sample import NEGATIVE
 from shardmill.steps.step import CELLS, DAY, ELEMENT, ID, POSITION, SPLIT, Columns, where
 
-_JOINED_BYTES = 64 << 20
+_JOINED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def estimate_sizes(
     stored = sum(file.size for file in files)
     scale = stored / max(share, 1)
     # Later rows may all pass the filters that these did not.
-    most = cell_bytes * scale * read / rows if rows else 4.0 * stored
+    most = cell_bytes * scale * read / rows if rows else 4.0 * stored + added * read * scale
     if not rows or job.pipeline.source.day:
         rows, cell_bytes = read, most / scale
     shares = pipeline.splits.shares if pipeline.splits else {}

@@ -13,7 +13,6 @@ from shardmill.conform.conformer import Conformer
 from shardmill.conform.days import Days
 from shardmill.conform.explode import Exploder
 from shardmill.conform.lineage import joins_behind
-from shardmill.conform.sql import as_sql_type
 from shardmill.dataset.store import Day
 from shardmill.engines.engine import Blocks
 from shardmill.ingest.counters import Counters
@@ -31,7 +30,7 @@ from shardmill.schema.source import SideInput
 from shardmill.schema.steps import Join
 from shardmill.sources.batch import Batch, Request
 from shardmill.sources.splits import InputFile
-from shardmill.steps.join import TIES, has_key, search_keys, tie_columns
+from shardmill.steps.join import TIES, as_carried, has_key, search_keys, tie_columns
 from shardmill.steps.step import Columns, where, with_columns
 
 
@@ -93,7 +92,7 @@ class SideReader:
 
     def rows(self, columns: Columns, ties: Sequence[Ints]) -> pa.RecordBatch:
         types = self._types
-        values = {path: as_sql_type(columns[n], types[n]) for path, n in self._carried.items()}
+        values = {path: as_carried(columns[n], types[n]) for path, n in self._carried.items()}
         keys = search_keys(self.join, columns, of_side=True)
         return with_columns(keys, tie_columns(self.join, ties) | values)
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.conform.days import midnight_ms
@@ -24,7 +25,7 @@ from shardmill.ingest.side_reader import SideReader
 from shardmill.ingest.sort import concatenated, write_rows
 from shardmill.steps.join import KEY, TIME, check_unique
 
-HELD_BYTES = 192 << 20
+HELD_BYTES = 128 << 20
 """How much of all its sides together a task may hold."""
 
 
@@ -62,6 +63,7 @@ def read_sides(
         is_held = sum(size for size in sizes.values() if size <= sizes[side.name]) <= HELD_BYTES
         read.sides[side.name] = _placed(side, files[side.name], is_held=is_held)
         read.large |= {} if is_held else {side.name: files[side.name]}
+    pa.default_memory_pool().release_unused()  # Sorting took twice their size.
     return read
 
 

@@ -70,8 +70,8 @@ def _check_join(pipeline: Pipeline, name: str) -> None:
     if join.order:
         _check_scalar(pipeline, f"{key}.order", join.order, "timestamp")
     own = pipeline.source.types | pipeline.features
-    for column, theirs in side.types.items() if side.is_dated and not join.order else ():
-        is_time = theirs.type == getattr(own.get(column), "type", None) == "timestamp"
+    for column in side.types if side.is_dated and not join.order else ():
+        is_time = side.types[column].type == getattr(own.get(column), "type", None) == "timestamp"
         if is_time and column not in (side.day, *join.by):
             raise ValueError(
                 f"{key}: the side has the time '{column}' too, so a lookup could give a row its "

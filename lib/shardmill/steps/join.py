@@ -10,10 +10,21 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from shardmill.conform.sql import as_sql_type
 from shardmill.errors import InputError
-from shardmill.kernels.arrays import empty, is_present, number_array, numbers_of, offsets_of
+from shardmill.kernels.arrays import (
+    Strings,
+    empty,
+    is_present,
+    list_array,
+    list_parts,
+    number_array,
+    numbers_of,
+    offsets_of,
+)
 from shardmill.kernels.jit import Flags, Ints, OutInts, kernel
 from shardmill.kernels.memory import shift_right
+from shardmill.schema.feature import TEXT_TYPES, Column
 from shardmill.schema.pipeline import Pipeline
 from shardmill.schema.steps import Join
 from shardmill.steps.step import Columns, Rows, Step, hashed_key, key_starts, where, with_columns
@@ -47,6 +58,28 @@ def has_key(rows: pa.RecordBatch) -> Flags:
 
 def tie_columns(join: Join, ties: Sequence[Ints]) -> Columns:
     return {n: number_array(-t if join.after else t) for n, t in zip(TIES, ties, strict=True)}
+
+
+def as_carried(values: pa.Array, column: Column) -> pa.Array:
+    """A side's column. A vector goes as its bytes, since Arrow moves a list item by item."""
+    if not _is_vector(column):
+        return as_sql_type(values, column)
+    offsets, items = list_parts(values)
+    data = Strings(numbers_of(items).view(np.uint8), offsets * column.dtype.itemsize)
+    return data.to_arrow(is_present(values))
+
+
+def as_joined(values: pa.Array, column: Column) -> pa.Array:
+    """Undoes `as_carried` for values that were taken from those."""
+    if not _is_vector(column):
+        return values
+    data, offsets = Strings.of(values)
+    items = number_array(data[: offsets[-1]].view(column.dtype))
+    return list_array(offsets // column.dtype.itemsize, items, is_present(values))
+
+
+def _is_vector(column: Column) -> bool:
+    return len(column.shape) == 1 and column.type not in (*TEXT_TYPES, "bool", "timestamp")
 
 
 def check_unique(name: str, pipeline: Pipeline, rows: pa.RecordBatch) -> None:
