@@ -20,6 +20,7 @@ CONNECTOR = 'format("tfrecord")'
 NAMES_IN_USE = {
     **dict.fromkeys(["user_id", "item_id", "event_id", "session_id", "event_number"], "int64"),
     **{"ts": "timestamp", "country": "string", "ctr": {"type": "bool", "role": "label"}},
+    **{"price": "float32", "event": "string", "clicked": "bool"},
 }
 
 

@@ -16,7 +16,7 @@ from shardmill.schema.pipeline import Pipeline
 
 _DECIDES_THE_DATES = re.compile(
     r"(join|history|aggregates)\.[^.]+|source\.also\.[^.]+"
-    r"|(?!features\.).*\.(days|window|after|before|days_before|days_after|day|lateness|timezone)"
+    r"|(?!features\.).*\.(days|window|after|before|days_before|days_after|day|timezone)"
 )
 
 

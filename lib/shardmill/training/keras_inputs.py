@@ -4,12 +4,18 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, get_args
 
 import keras
+from keras.layers import InputLayer
 
 from shardmill.errors import PipelineError
 from shardmill.schema.feature import Feature
 from shardmill.schema.schema import Schema
 from shardmill.training.ids import bins_of, with_ids
 from shardmill.training.options import IdRules, Lists
+
+
+@keras.saving.register_keras_serializable("shardmill")
+class IdsInput(InputLayer):  # type: ignore[misc]
+    """Takes a feature's ids. Unlike a mark on its tensor, the class is saved with the model."""
 
 
 def inputs_of(schema: Schema, features: Sequence[str] | None) -> Schema:
@@ -34,8 +40,8 @@ def dtype_of(feature: Feature) -> str:
 def check_ids_agree(inputs: Mapping[str, Any], ids: Collection[str]) -> None:
     """Refuse Keras inputs that take other features as ids: an int64 would pass for either."""
     for name, tensor in inputs.items():
-        given = getattr(tensor, "name", None)
-        if given == _input_name(name, is_id=name not in ids):
+        layer = getattr(getattr(tensor, "_keras_history", None), "operation", None)
+        if isinstance(layer, InputLayer) and isinstance(layer, IdsInput) != (name in ids):
             raise PipelineError(
                 f"'{name}' is in the `ids` of only one of keras_inputs and keras_preprocessing: "
                 "give both the `ids` of to_tf, and make that layer part of the model"
@@ -50,17 +56,12 @@ def keras_inputs(
     inputs = with_ids(inputs_of(schema, features), ids).features
     keys = schema.presence_keys(inputs).values() if presence else ()
     return {
-        name: keras.Input(
+        name: (IdsInput if name in ids else InputLayer)(
             feature.shape,
             dtype=dtype_of(feature),
             ragged=feature.is_ragged and lists == "ragged",
             sparse=feature.is_ragged and lists == "sparse",
-            name=_input_name(name, is_id=name in ids),
-        )
+            name=name.replace("/", "_"),
+        ).output
         for name, feature in inputs.items()
-    } | {key: keras.Input((), dtype="bool", name=_input_name(key)) for key in keys}
-
-
-def _input_name(name: str, *, is_id: bool = False) -> str:
-    """Unlike any other mark on an input, its name is saved with the model."""
-    return name.replace("/", "_") + "_as_ids" * is_id
+    } | {key: keras.Input((), dtype="bool", name=key.replace("/", "_")) for key in keys}
