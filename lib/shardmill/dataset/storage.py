@@ -172,8 +172,11 @@ class Location:
         return sizes
 
     @_naming_itself
-    def write(self, content: bytes, *, replace: bool = True) -> None:
-        """Make the file appear whole or not at all. Without `replace`, raise FileExistsError."""
+    def write(self, content: bytes, *, replace: bool = True, sync: bool = True) -> None:
+        """Make the file appear whole or not at all. Without `replace`, raise FileExistsError.
+
+        A file that need not outlast its run can do without `sync`, which waits for other files too.
+        """
         if self._is_object_store:
             self._put(content, replace)
             return
@@ -181,7 +184,7 @@ class Location:
         try:
             with draft.create() as stream:
                 stream.write(content)
-                if self.is_local:
+                if self.is_local and sync:
                     stream.flush()
                     os.fsync(stream.fileno())
             if replace:

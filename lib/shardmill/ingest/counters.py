@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -230,11 +229,18 @@ def _packed(found: pa.Table, place: Columns, order: Columns, rank: int) -> pa.Re
 
 def _row_hashes(batch: Batch, requests: list[Request]) -> Ints:
     times_first = sorted(requests, key=lambda r: not (r.column and r.column.type == "timestamp"))
-    given = (batch.column(name) for name in root_names(times_first))
+    names = root_names(times_first)
+    hashes = _column_hashes(batch.columns, names, len(batch))
+    if parents := batch.parents:  # Once for each parent, which may be as long as its list.
+        hashes += _column_hashes(parents.columns, names, len(parents.offsets) - 1)[parents.owners]
+    return hashes
+
+
+def _column_hashes(given: Mapping[str, pa.Array | Json], names: list[str], count: int) -> Ints:
     columns = [
         pa.array(xxh64(Spans(column.data, column.starts.clip(0), column.ends.clip(0)), 0))
         if isinstance(column, Json)
         else plain(column)
-        for column in islice((column for column in given if column is not None), _HASHED_COLUMNS)
+        for column in [given[name] for name in names if name in given][:_HASHED_COLUMNS]
     ]
-    return hash_rows((c for c in columns if not pa.types.is_nested(c.type)), len(batch))
+    return hash_rows((c for c in columns if not pa.types.is_nested(c.type)), count)

@@ -115,7 +115,7 @@ class _MatchesStep(Step):
         folder = self._folders[list(self.pipeline.join)[numbers_of(rows[JOIN])[0]]]
         assert folder
         write_rows(content := pa.BufferOutputStream(), rows)
-        (folder / str(rows[BATCH][0].as_py())).write(content.getvalue().to_pybytes())
+        (folder / str(rows[BATCH][0].as_py())).write(content.getvalue().to_pybytes(), sync=False)
 
 
 def _marked(

@@ -133,8 +133,7 @@ class Parts:
             else:
                 mapper = partial(_of_part, number, tasks.mapper(output))
                 work += [(reader, mapper) for reader in tasks.readers]
-        stages = readers.map_each(work) if work else stages
-        for batch in readers.engine.gather(stages) if stages else ():
+        for batch in readers.engine.gather(stages) if stages else readers.gather(work):
             numbers = numbers_of(batch["partition"]).clip(0)
             for number in np.unique(numbers).tolist():
                 made, own = self._made[parts[number][0]], batch.filter(numbers == number)

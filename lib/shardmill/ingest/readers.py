@@ -3,17 +3,19 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
 from shardmill.engines.engine import Blocks, Engine, Task
+from shardmill.engines.local import LocalEngine
 from shardmill.ingest.counters import COUNTERS, Counters, add_up
 from shardmill.ingest.job import Job
 from shardmill.schema.source import Source
 from shardmill.sources.batch import Batch, Request
 from shardmill.sources.reader import can_be_cut, read_splits
-from shardmill.sources.splits import FileSplit, InputFile, cut_from, plan_tasks
+from shardmill.sources.splits import FileSplit, InputFile, cut_from, plan_tasks, work_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from shardmill.engines.spark.parquet_scan import ParquetScan
 
 MOST_PARTITIONS = 2048
+_DRIVER_BYTES = 64 << 20
 type Reader = tuple[Any, Callable[[Any], Iterator[Batch]]]
 """The inputs of some tasks, and what makes batches of one of them."""
 type Mapper = Task[Iterable[Batch]]
@@ -78,6 +81,20 @@ class Readers:
             else:
                 stages.append(self.engine.map(partial(_read, mapper, read), inputs))
         return stages + ([self.engine.map(operator.call, calls)] if calls or not stages else [])
+
+    def gather(self, work: Sequence[tuple[Reader, Mapper]]) -> list[pa.RecordBatch]:
+        """For tasks that give little. A few files are read here sooner than Spark starts a job."""
+        given = [inputs for (inputs, _), _ in work]
+        are_files = all(isinstance(inputs, list) for inputs in given)
+        files = (
+            {split.file.location: split.file for task in chain(*given) for split in task}
+            if are_files
+            else {}
+        )
+        if not are_files or sum(map(work_of, files.values())) > _DRIVER_BYTES:
+            return list(self.engine.gather(self.map_each(work)))
+        with LocalEngine.open() as engine:
+            return list(engine.gather(Readers(self.job, engine).map_each(work)))
 
     def repeatable(self, readers: list[Reader]) -> list[Reader]:
         """Readers that give the same batches each time."""

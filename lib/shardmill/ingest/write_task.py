@@ -69,7 +69,8 @@ class WriteTask(JobTask[Blocks]):
             else:
                 self._write(chunks, shard)
         if result.task is not None:
-            (self.job.results / f"{result.task}.json").write(result.model_dump_json().encode())
+            content = result.model_dump_json().encode()
+            (self.job.results / f"{result.task}.json").write(content, sync=False)
 
     def _parts(
         self, blocks: Blocks, schema: Schema, result: TaskResult

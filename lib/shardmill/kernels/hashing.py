@@ -20,14 +20,17 @@ from shardmill.kernels.arrays import (
 from shardmill.kernels.jit import Bytes, Ints, OutInts, helper, kernel
 from shardmill.kernels.memory import byte_at, load_word, shift_right
 
-_P1, _P2, _P3, _P4, _P5 = (
-    int(np.uint64(prime).astype(np.int64))
-    for prime in (
+_P1, _P2, _P3, _P4, _P5, _STEP, _MIX_1, _MIX_2 = (
+    int(np.uint64(constant).astype(np.int64))
+    for constant in (
         0x9E3779B185EBCA87,
         0xC2B2AE3D27D4EB4F,
         0x165667B19E3779F9,
         0x85EBCA77C2B2AE63,
         0x27D4EB2F165667C5,
+        0x9E3779B97F4A7C15,
+        0xBF58476D1CE4E5B9,
+        0x94D049BB133111EB,
     )
 )
 
@@ -70,10 +73,9 @@ def _as_numbers(values: pa.Array, seed: int) -> Ints | int:
 
 def scrambled(numbers: Ints, seed: int) -> Ints:
     """Distinct numbers give distinct, evenly spread results."""
-    z = numbers.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed % 2**64)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(z ^ (z >> np.uint64(31))).view(np.int64)
+    results, signed = empty(len(numbers)), (int(seed) + 2**63) % 2**64 - 2**63
+    _scramble(np.ascontiguousarray(numbers).view(np.int64), signed, results)
+    return results
 
 
 def as_fraction(hashes: Ints) -> npt.NDArray[np.float64]:
@@ -120,6 +122,15 @@ def hash_span(data: Bytes, at: int, end: int, seed: int) -> int:
     state = (state ^ shift_right(state, 33)) * _P2
     state = (state ^ shift_right(state, 29)) * _P3
     return state ^ shift_right(state, 32)
+
+
+@kernel
+def _scramble(numbers: Ints, seed: int, results: OutInts) -> None:
+    for i in range(len(numbers)):
+        z = numbers[i] * _STEP + seed
+        z = (z ^ shift_right(z, 30)) * _MIX_1
+        z = (z ^ shift_right(z, 27)) * _MIX_2
+        results[i] = z ^ shift_right(z, 31)
 
 
 @kernel

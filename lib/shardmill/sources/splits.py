@@ -73,7 +73,7 @@ class FileSplit(NamedTuple):
         return self.end - self.start == self.file.size
 
 
-def _work_of(file: InputFile) -> int:
+def work_of(file: InputFile) -> int:
     """Roughly how many bytes of text the file amounts to."""
     return file.size * (_EXPANSION if file.is_packed else 1) + _OPENING_COST
 
@@ -82,20 +82,20 @@ def plan_tasks(
     files: list[InputFile], can_be_cut: Callable[[InputFile], bool], number: int = 0
 ) -> list[list[FileSplit]]:
     """The plan ignores the number of cores. The splits are numbered from `number`."""
-    even = sum(map(_work_of, files)) // _TASKS_WANTED
+    even = sum(map(work_of, files)) // _TASKS_WANTED
     target = min(max(even, _LEAST_TASK_BYTES), _MOST_TASK_BYTES)
     tasks: list[list[FileSplit]] = []
     load = target
     for file in files:
-        count = math.ceil(_work_of(file) / target - 0.25)
+        count = math.ceil(work_of(file) / target - 0.25)
         count = count if count > 1 and can_be_cut(file) else 1
         for part in range(count):
-            if load + _work_of(file) // count > target:
+            if load + work_of(file) // count > target:
                 tasks.append([])
                 load = 0
             start, end = (file.size * edge // count for edge in (part, part + 1))
             tasks[-1].append(FileSplit(file, start, end, number))
-            load, number = load + _work_of(file) // count, number + 1
+            load, number = load + work_of(file) // count, number + 1
     return tasks
 
 
