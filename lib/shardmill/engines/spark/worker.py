@@ -2,12 +2,16 @@
 
 import gc
 
+_MOST_OBJECTS = 20_000
+
 
 def freeze_objects() -> None:
     """Spark collects garbage after every task.
 
     Walking through all of Numba and pandas each time would take longer than a small task does.
     """
-    if gc.get_freeze_count() < len(gc.get_objects(generation=2)):
+    if (
+        len(gc.get_objects()) > _MOST_OBJECTS
+    ):  # Those not frozen. Counting the others is a walk too.
         gc.collect()
         gc.freeze()
