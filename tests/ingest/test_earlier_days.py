@@ -165,3 +165,7 @@ def test_a_transform_runs_once_for_each_day(mill, spark):
         mill.build({"n": "int64", "user": "int64", "ts": TIME}, f"2026-01-0{day}", spark, **keys)
     assert calls.read_text() == "31243"
     assert [row["seen"] for row in mill.rows("n")] == [[2, 4], [4, 6]]
+
+    shutil.rmtree(mill.logs / "2026-01-02")
+    with pytest.raises(InputError, match="has lost 1 of the rows"):
+        mill.build({"n": "int64", "user": "int64", "ts": TIME}, "2026-01-04", spark, **keys)

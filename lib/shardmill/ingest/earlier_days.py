@@ -35,7 +35,12 @@ def earlier_events(
         return []
 
     def plan(days: Days, own: Inputs) -> Tasks:
-        return read_days(readers, parts, own, frame, days)[0]
+        # What is counted of a transform's input must be kept with the day's rows.
+        others, readers.counters = readers.counters, Counters()
+        tasks, _ = read_days(readers, parts, own, frame, days)
+        tasks.counters.add(readers.counters)
+        readers.counters = others
+        return tasks
 
     steps, count, wanted = steps_of_events(job.steps), job.pipeline.days_looked_back, []
     columns = sorted({name for step in steps if step.days for name in _stored_columns(step)})

@@ -59,7 +59,7 @@ class Inputs:
         """Of `own` and `also`, which are the same rows for as long as it stays the same."""
         named = {_MAIN: self.own, **{f"also.{name}": files for name, files in self.also.items()}}
         lines = [
-            (name, file.location.uri, file.filed, file.size, file.version)
+            (name, file.location.uri, file.filed, file.format, file.size, file.version)
             for name, files in named.items()
             for file in files
         ]

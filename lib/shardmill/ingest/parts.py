@@ -9,7 +9,7 @@ import importlib.metadata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,9 +101,14 @@ class Parts:
             "input": part.input or f"unknown {self._count}",
             "columns": repr(list(part.columns)),
             "forgotten": job.forgotten.digest,
-            "release": importlib.metadata.version("shardmill"),
+            "release": self._release,
         }
         return Entry(part.date or dt.date.min, part.kind, digest_of({**job.logic, **rest}))
+
+    @cached_property
+    def _release(self) -> str:
+        """Another may read the same logs differently."""
+        return importlib.metadata.version("shardmill")
 
     def _is_kept(self, part: Part) -> bool:
         return bool(part.days and part.date and part.input and is_known(self._job.logic))
