@@ -10,7 +10,7 @@ from shardmill.dataset.lookback import unused_entries
 from shardmill.dataset.run import now
 from shardmill.dataset.store import Store
 from shardmill.errors import InputError
-from shardmill.ingest import readers
+from shardmill.ingest import readers, sides
 
 DAY, FIRST = 86_400_000, 1_767_225_600_000
 TIME = {"type": "timestamp", "format": "epoch_ms"}
@@ -100,6 +100,12 @@ def test_a_late_file_or_other_logic_is_not_hidden_by_the_cache(mill, read):
     assert (
         build(mill, 7, where="n % 2 = 0").splits == from_scratch(mill, 7, where="n % 2 = 0").splits
     )
+
+
+def test_earlier_days_are_the_same_with_sides_that_no_task_can_hold(mill, read, monkeypatch):
+    held = build(mill, 7)
+    monkeypatch.setattr(sides, "HELD_BYTES", 0)
+    assert from_scratch(mill, 7).splits == held.splits
 
 
 def test_a_cached_file_that_is_gone_or_cut_is_made_again(mill, read):

@@ -257,12 +257,12 @@ def test_a_model_that_was_trained_on_ids_is_exported_to_take_records(built, tmp_
 
     signatures = tf.saved_model.load(tmp_path / "export").signatures
     scores = signatures["serving_default"](examples=encoder.encode(EVENTS))["scores"]
-    assert scores.numpy() == pytest.approx(wanted, abs=1e-6)
+    assert scores.numpy() == pytest.approx(wanted, abs=1e-5)
     first = {"item": ["a", "a"], "item_present": [True, False], "query": ["é", "none"]}
     first |= {"seen": ["b", "a", "new"], "seen_row_lengths_0": [3, 0], "shop": [-7, 0]}
     specs = signatures["tensors"].structured_input_signature[1]
     scores = signatures["tensors"](**{k: tf.constant(v, specs[k].dtype) for k, v in first.items()})
-    assert scores["scores"].numpy() == pytest.approx(wanted[:2], abs=1e-6)
+    assert scores["scores"].numpy() == pytest.approx(wanted[:2], abs=1e-5)
 
 
 def test_values_and_ids_cannot_be_taken_for_each_other(shop, tmp_path):

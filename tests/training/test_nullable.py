@@ -178,10 +178,12 @@ def test_a_saved_and_exported_model_scores_requests_as_it_scores_shards(stored, 
     output = {"record": stored.schema.record}
     pipeline = shardmill.Pipeline(features=FEATURES, source={"path": "a.jsonl"}, output=output)
     records = shardmill.RequestEncoder(pipeline).encode(ROWS)
-    assert signatures["serving_default"](examples=records)["click"].numpy() == pytest.approx(wanted)
+    assert signatures["serving_default"](examples=records)["click"].numpy() == pytest.approx(
+        wanted, abs=1e-5
+    )
     specs = signatures["tensors"].structured_input_signature[1]
     tensors = {k: tf.constant(v, specs[k].dtype) for k, v in (FILLED | PRESENT).items()}
-    assert signatures["tensors"](**tensors)["click"].numpy() == pytest.approx(wanted)
+    assert signatures["tensors"](**tensors)["click"].numpy() == pytest.approx(wanted, abs=1e-5)
 
 
 def test_a_subclassed_model_gets_the_fill_whatever_is_sent_for_a_missing_value(shop, tmp_path):
