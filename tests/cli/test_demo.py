@@ -51,7 +51,7 @@ def test_the_demo_prints_its_own_lines_only(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert (done.returncode, "read with tf.data" in done.stdout) == (0, True)
     ours = r"Making 3 days|Published |Next: |2026-01-0\d: .*task|  \S|$"
-    assert [line for line in done.stderr.splitlines() if not re.match(ours, line)] == []
+    assert all(re.match(ours, line) for line in done.stderr.splitlines()), done.stderr
 
 
 def test_the_demo_leaves_a_folder_alone_that_is_not_its_own(cli, tmp_path):

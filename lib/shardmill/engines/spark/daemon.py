@@ -9,10 +9,10 @@ _serve = daemon.worker
 
 
 def _worker(sock: socket.socket, authenticated: bool) -> int:
-    # When Spark stops, an idle worker tries to report that to the socket which Spark has closed.
+    # When Spark stops, a worker may still read or write the socket that Spark has closed.
     try:
         return _serve(sock, authenticated)
-    except ConnectionError:
+    except OSError, EOFError:
         os._exit(1)  # As the daemon would, but before the socket's buffer is flushed again.
 
 
