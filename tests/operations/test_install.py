@@ -50,7 +50,9 @@ def test_without_extras_it_reads_and_builds_datasets_on_python_3_15(tmp_path):
         dataset = ROOT / "tests/dataset/format-1" / kind
         assert "All is well: 8 rows" in run(tmp_path, commands / "shardmill", "verify", dataset)
         output = run(tmp_path, commands / "python", "-c", READ, dataset)
-        assert json.loads(output) == [[3, 15], [0, 1, 2, 3, 4, 5, 10, 11], 8]
+        *notices, result = output.splitlines()  # The log has stderr too.
+        assert all("built by different logic" in notice for notice in notices)
+        assert json.loads(result) == [[3, 15], [0, 1, 2, 3, 4, 5, 10, 11], 8]
     (tmp_path / "a.csv").write_text("id\n1\n2\n")
     (tmp_path / "p.yaml").write_text("{source: a.csv, features: {id: int64}, output: out}")
     assert "2 written" in run(tmp_path, commands / "shardmill", "ingest", "p.yaml")
