@@ -190,10 +190,10 @@ def _store_statistics(job: Job, gathered: Mapping[int, Statistics], rows: Accoun
 
 
 def _drift(job: Job, splits: Mapping[str, Statistics], rows: Accounts) -> DayDrift:
-    limits, store = job.pipeline.drift, job.run.store
+    limits, store, definition = job.pipeline.drift, job.run.store, Definition.of(job.pipeline)
     # Where no limit depends on it, another day's damaged file must not stop this one.
     is_checked = {limits.max_rows_change, limits.max_missing_change, limits.max_distance} != {None}
-    before, manifests = [], builds_before(store, job.day, limits.days, Definition.of(job.pipeline))
+    before, manifests = [], builds_before(store, job.day, limits.days, definition)
     for manifest in manifests:
         with suppress(*() if is_checked else (DatasetError,)):
             before.append(read_day(Run(store, manifest.day, manifest.run)).splits)
@@ -201,7 +201,7 @@ def _drift(job: Job, splits: Mapping[str, Statistics], rows: Accounts) -> DayDri
     joins = {name: found for name, found in rows.joins.items() if name not in limits.ignore}
     rows, rows_before = rows.model_copy(update={"joins": joins}), [m.rows for m in manifests]
     drift = measure_drift(splits, before, features, limits.days, rows, rows_before)
-    return job.forgotten.out_of(drift, Definition.of(job.pipeline))
+    return job.forgotten.out_of(drift, definition)
 
 
 def _drift_refusal(job: Job, drift: DayDrift, changes: list[Change]) -> str:

@@ -36,9 +36,11 @@ def steps_of_events(steps: Sequence[Step]) -> list[Step]:
 
 def joins_of_events(pipeline: Pipeline, others: Iterable[str] = ()) -> set[str]:
     """Those that earlier days' rows need, if the columns `others` are read of them too."""
+    if not pipeline.join:
+        return set()
     names = [name for step in steps_of_events(_steps(pipeline)) for name in step.columns]
     names += filter(None, [pipeline.source.day, *others])
-    return joins_behind(pipeline, names, [pipeline.early_where]) if pipeline.join else set()
+    return joins_behind(pipeline, names, [pipeline.early_where])
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class MapTask(JobTask[Iterable[Batch]]):
 
         counted, after = Counters(), "transform" if self.job.pipeline.transform else None
         steps = write, conformer, encoder.exploder, encoder.most_rows
-        for blocks in each_batch(batches, *steps, counted, after):
+        for blocks in each_batch(self.job, batches, *steps, counted, after):
             if not (self.earlier and blocks["partition"][0].as_py() == COUNTERS):
                 yield blocks
         yield from writer.flush()
@@ -63,6 +63,7 @@ class MapTask(JobTask[Iterable[Batch]]):
 
 
 def each_batch(
+    job: Job,
     batches: Iterable[Batch],
     work: Callable[[Batch], Blocks],
     conformer: Conformer,
@@ -75,7 +76,7 @@ def each_batch(
     for given in batches:
         for batch in exploder(given, most_rows) if len(given) else ():
             yield from work(batch)
-            if batch.file:
+            if job.day and batch.file:
                 used = batch.faults.kept | batch.faults.would_be_kept
                 counters.count_files(batch, used, conformer.requests)
             if batch is not given:

@@ -145,9 +145,8 @@ class _SideTask(JobTask[Iterable[Batch]]):
 
         def write(batch: Batch) -> Blocks:
             columns, count = conformer(batch), len(batch)
-            for (
-                keys
-            ) in forgotten.keys:  # No row will ask for these, and the cache must not keep them.
+            # No row will ask for these, and the cache must not keep them.
+            for keys in forgotten.keys:
                 for name in {*forgotten.holders[keys.column].owners} & {*self.side.join.by}:
                     batch.faults.forget(keys.among(columns[name]))
             ties = [
@@ -160,6 +159,6 @@ class _SideTask(JobTask[Iterable[Batch]]):
                 yield from writer.write(rows)
 
         most_rows = self.job.batch_rows(conformer.requests)
-        yield from each_batch(batches, write, conformer, exploder, most_rows, counters)
+        yield from each_batch(self.job, batches, write, conformer, exploder, most_rows, counters)
         yield from writer.flush()
         yield counters.block()

@@ -42,6 +42,8 @@ def read_sides(
 ) -> ReadSides:
     """For the rows of one day. The day being built takes the rejects from its own date on."""
     job, read = readers.job, ReadSides()
+    if not names:
+        return read
     used = [root for request in RowEncoder(job).conformer.joined for root in request.roots]
     sides = [SideReader(job, name, day, used) for name in job.pipeline.join if name in names]
     planned = [(side.name, part) for side in sides for part in side.parts(readers, inputs)]
